@@ -1,0 +1,45 @@
+/* A contiguous, growing byte queue: append at the back, consume at the front. */
+#pragma once
+
+#include "common/reader.h"
+#include "common/util.h"
+
+/* All zeros is an empty queue. Appending may move `data`. */
+struct buf {
+	uint8_t *data; /* the first byte not yet consumed */
+	size_t len;
+	uint8_t *storage;
+	size_t capacity;
+};
+
+/* Gives the memory back and leaves an empty queue. */
+void buf_free(struct buf *buf);
+#define AUTO_BUF __attribute__((cleanup(buf_free)))
+
+/* Room for `len` bytes at the back; add to buf->len what was written there. */
+uint8_t *buf_reserve(struct buf *buf, size_t len);
+void buf_add(struct buf *buf, const void *data, size_t len);
+void buf_add_text(struct buf *buf, const char *text);
+void buf_add_decimal(struct buf *buf, uint64_t value);
+/* The low `width` bytes of `value`, big-endian. */
+void buf_add_uint(struct buf *buf, uint32_t value, size_t width);
+void buf_printf(struct buf *buf, const char *format, ...) PRINTF(2, 3);
+
+/*
+ * Any bytes as a quoted JSON string of printable ASCII, which is inert on a terminal too.
+ * Other bytes become \u00XX.
+ */
+void buf_add_json(struct buf *buf, struct reader text);
+
+/* Appends all that `fd` yields. Returns 0, -EFBIG past `max` bytes, or read's error. */
+int buf_read_all(struct buf *buf, int fd, size_t max);
+
+void buf_consume(struct buf *buf, size_t len);
+
+/* The content with a NUL after it, valid until the next change. */
+const char *buf_text(struct buf *buf);
+
+static inline struct reader buf_reader(const struct buf *buf)
+{
+	return reader_of(buf->data, buf->len);
+}

@@ -1,0 +1,17 @@
+noinst_LIBRARIES += libcommon.a
+libcommon_a_SOURCES = \
+	common/addr.c common/addr.h \
+	common/arena.c common/arena.h \
+	common/buf.c common/buf.h \
+	common/daemon.c common/daemon.h \
+	common/hostname.c common/hostname.h \
+	common/ipc/ipc.c common/ipc/ipc.h \
+	common/jail/jail.c common/jail/jail.h \
+	common/jail/spawn.c \
+	common/process.c common/process.h \
+	common/reader.h \
+	common/rundir.c common/rundir.h \
+	common/sealed.c common/sealed.h \
+	common/table.c common/table.h \
+	common/timer.h \
+	common/util.c common/util.h
