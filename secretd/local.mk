@@ -1,0 +1,1 @@
+include common/secret/local.mk

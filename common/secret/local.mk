@@ -1,0 +1,7 @@
+# Link it ahead of libpolicy.a and $(CRYPTO_LIBS).
+noinst_LIBRARIES += libsecret.a
+libsecret_a_SOURCES = \
+	common/secret/escape.c common/secret/escape.h \
+	common/secret/guard.c common/secret/guard.h \
+	common/secret/matcher.c common/secret/matcher.h \
+	common/secret/placeholders.c common/secret/placeholders.h
