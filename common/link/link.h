@@ -1,6 +1,7 @@
 /* Making a guest's link inside a network namespace, and recognising one that somebody else made. */
 #pragma once
 
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "proto/monitor.pb-c.h"
