@@ -1,1 +1,2 @@
 include common/secret/local.mk
+include common/http/link.mk

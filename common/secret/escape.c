@@ -4,7 +4,8 @@
 #include <ctype.h>
 #include <errno.h>
 #include <openssl/base64.h>
-#include <strings.h>
+
+#include "common/http/head.h"
 
 /* JSON's short escapes: each letter stands for the byte in the same place. */
 static const char json_letters[] = "\"\\/bfnrt";
@@ -102,16 +103,11 @@ int escape_read(struct reader text, uint8_t *byte)
 	return 2;
 }
 
-static bool is_word(struct reader text, const char *word)
-{
-	return text.len == strlen(word) && !strncasecmp((const char *)text.data, word, text.len);
-}
-
 bool basic_decode(struct reader name, struct reader value, struct reader *token, struct buf *out)
 {
-	if (!is_word(name, "authorization") && !is_word(name, "proxy-authorization"))
+	if (!http_text_is(name, "authorization") && !http_text_is(name, "proxy-authorization"))
 		return false;
-	if (!is_word(reader_take(&value, strlen("basic ")), "basic "))
+	if (!http_text_is(reader_take(&value, strlen("basic ")), "basic "))
 		return false;
 	while (value.len && value.data[0] == ' ')
 		reader_u8(&value);

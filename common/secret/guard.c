@@ -5,7 +5,6 @@
 #include "common/secret/guard.h"
 
 #include "common/policy/policy.h"
-#include "proto/audit.pb-c.h"
 
 struct search {
 	const struct hostname *host;
@@ -164,21 +163,4 @@ void guard_free(struct guard *guard)
 	buf_free(&guard->raw);
 	buf_free(&guard->decoded);
 	buf_free(&guard->escape);
-}
-
-void guard_report(const struct violation *found, struct ipc *policyd, uint64_t record,
-		  const struct hostname *host, const struct endpoint *to)
-{
-	Violation message = VIOLATION__INIT;
-
-	if (found->secret->on_violation == SECRET__ACTION__BLOCK)
-		return;
-	message.id = record;
-	message.secret = found->secret->name;
-	message.address = addr_to_wire(&to->addr);
-	message.port = to->port;
-	message.name = (char *)host->text;
-	message.place = (char *)found->place;
-	message.terminate = found->secret->on_violation == SECRET__ACTION__BLOCK_AND_TERMINATE;
-	ipc_send(policyd, &message.base);
 }

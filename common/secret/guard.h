@@ -5,9 +5,7 @@
  */
 #pragma once
 
-#include "common/addr.h"
 #include "common/hostname.h"
-#include "common/ipc/ipc.h"
 #include "common/secret/placeholders.h"
 
 /*
@@ -44,7 +42,3 @@ bool guard_watches_body(const struct placeholders *set, const struct hostname *h
 void guard_body(struct guard *guard, const struct placeholders *set, const struct hostname *host,
 		struct reader piece, bool last, struct violation *found);
 void guard_free(struct guard *guard);
-
-/* Tells policyd, unless the action is to block in silence. Blocking is the caller's job. */
-void guard_report(const struct violation *found, struct ipc *policyd, uint64_t record,
-		  const struct hostname *host, const struct endpoint *to);
