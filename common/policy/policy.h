@@ -24,6 +24,9 @@ DEFINE_AUTO(struct policy *, policy_free)
 /* The checked message. Owned by the policy, as is every pointer in a decision. */
 const Policy *policy_settings(const struct policy *policy);
 
+/* The level below which the floor lets no request's audit fall. */
+AuditLevel policy_least_audit(const struct policy *policy);
+
 /* Where the sandbox stands: what makes up the group `host`. */
 struct policy_site {
 	const Interface *interface;
@@ -39,12 +42,21 @@ enum verdict {
 	VERDICT_PEEK,	 /* for a SYN: the first bytes decide */
 };
 
+/* What stands in the way, and so what could lift a denial. */
+enum obstacle {
+	OBSTACLE_RULE,	/* a rule or the default */
+	OBSTACLE_QUIC,	/* block_quic_on_intercept */
+	OBSTACLE_FIXED, /* the floor, or something else that no rule can lift */
+};
+
 struct decision {
 	enum verdict verdict;
+	enum obstacle obstacle;
 	const char *rule;   /* the deciding rule as written or named; "default" for the default */
 	const char *origin; /* where that rule came from */
 	const char *reason; /* a short phrase */
 	bool learned;	    /* only learn mode let it through */
+	bool no_dial;	    /* with PEEK or INSPECT: it may get a 403, but never a socket */
 };
 
 struct flow_question {
@@ -63,6 +75,13 @@ struct flow_question {
  */
 struct decision policy_judge_flow(const struct policy *policy, const struct policy_site *site,
 				  const struct flow_question *flow);
+
+/*
+ * For a flow that is open when the policy changes. Never PEEK: a TCP flow whose first bytes were
+ * never seen is judged by its pins, and denied if it might be one that is now decrypted.
+ */
+struct decision policy_judge_open_flow(const struct policy *policy, const struct policy_site *site,
+				       const struct flow_question *flow);
 
 enum service {
 	SERVICE_NONE,	      /* an ordinary flow */
@@ -135,6 +154,8 @@ int policy_authority_name(struct reader authority, struct hostname *out);
 bool policy_needs_secretd(const struct policy *policy, const struct hostname *name,
 			  const struct endpoint *to, bool tls);
 
+/* Whether `outer` matches every name that `inner` does. */
+bool host_pattern_covers(const HostPattern *outer, const HostPattern *inner);
 bool host_pattern_matches(const HostPattern *pattern, const struct hostname *name);
 bool host_patterns_match(HostPattern *const *patterns, size_t count, const struct hostname *name);
 
