@@ -1,2 +1,1 @@
 include common/secret/local.mk
-include common/http/link.mk

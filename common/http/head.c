@@ -108,7 +108,7 @@ const struct http_field *http_head_find(const struct http_head *head, const char
 	return NULL;
 }
 
-static bool is_token(struct reader text)
+bool http_is_token(struct reader text)
 {
 	bool good = text.len > 0;
 
@@ -144,7 +144,7 @@ static bool is_authority(struct reader text)
 	return true;
 }
 
-static size_t text_size(const struct http_head *head)
+size_t http_head_size(const struct http_head *head)
 {
 	size_t size = head->method.len + head->authority.len + head->target.len + head->reason.len;
 
@@ -158,13 +158,13 @@ static const char *check_fields(const struct http_head *head, unsigned once)
 {
 	if (head->n_fields > HTTP_FIELDS_MAX)
 		return "too many header fields";
-	if (text_size(head) > HTTP_HEAD_MAX)
+	if (http_head_size(head) > HTTP_HEAD_MAX)
 		return "the head is too large";
 	for (size_t i = 0; i < head->n_fields; i++) {
 		const struct http_field *field = &head->fields[i];
 		enum http_field_kind kind = http_field_kind(field->name);
 
-		if (!is_token(field->name))
+		if (!http_is_token(field->name))
 			return "invalid header name";
 		if (!is_text(field->value))
 			return "control character in a header value";
@@ -191,7 +191,9 @@ static bool is_target(const struct http_head *head)
 {
 	if (reader_equals(head->target, "*"))
 		return reader_equals(head->method, "OPTIONS");
-	return head->target.len && head->target.data[0] == '/' && is_word(head->target);
+	/* Servers disagree on whether a fragment is part of the path. */
+	return head->target.len && head->target.data[0] == '/' && is_word(head->target) &&
+	       !memchr(head->target.data, '#', head->target.len);
 }
 
 const char *http_request_check(const struct http_head *head)
@@ -199,7 +201,7 @@ const char *http_request_check(const struct http_head *head)
 	const unsigned once =
 		1U << HTTP_FIELD_HOST | 1U << HTTP_FIELD_CONTENT_LENGTH | 1U << HTTP_FIELD_TE;
 
-	if (head->status || !is_token(head->method))
+	if (head->status || !http_is_token(head->method))
 		return "invalid method";
 	if (!is_target(head))
 		return "invalid request target";
@@ -240,8 +242,8 @@ struct http_head *http_head_copy(const struct http_head *head)
 {
 	if (!head)
 		return NULL;
-	struct http_head *copy =
-		xmalloc(sizeof(*head) + head->n_fields * sizeof(*head->fields) + text_size(head));
+	struct http_head *copy = xmalloc(sizeof(*head) + head->n_fields * sizeof(*head->fields) +
+					 http_head_size(head));
 
 	*copy = *head;
 	copy->fields = (struct http_field *)(copy + 1);

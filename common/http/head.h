@@ -49,6 +49,9 @@ const char *http_request_check(const struct http_head *head);
 const char *http_reply_check(const struct http_head *head);
 const char *http_trailers_check(const struct http_head *trailers);
 
+/* The bytes of all its text. */
+size_t http_head_size(const struct http_head *head);
+
 /* A deep copy in one allocation, for free. NULL for NULL. */
 struct http_head *http_head_copy(const struct http_head *head);
 
@@ -61,10 +64,17 @@ static inline bool http_is_interim(const struct http_head *head)
 	return head->status / 100 == 1 && !head->websocket;
 }
 
+/* Whether a reply of this status never has a body. */
+static inline bool http_status_is_bodiless(unsigned status)
+{
+	return status == 204 || status == 304;
+}
+
 /* Compares with a lower-case word, ignoring case. */
 bool http_text_is(struct reader text, const char *word);
 
 bool http_is_token_char(uint8_t c);
+bool http_is_token(struct reader text);
 struct reader http_trim(struct reader text);
 
 /* Takes the next item off a comma-separated list, without its blanks. */

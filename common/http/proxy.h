@@ -26,7 +26,9 @@ struct http_exchange {
 	unsigned status;
 	uint64_t bytes_sent, bytes_received;
 	int64_t began_ms;
-	struct buf secrets;
+	struct buf secrets; /* char * */
+	size_t counted;
+	bool concluded;
 	LIST_ENTRY(http_exchange) link;
 };
 
@@ -76,8 +78,9 @@ uint64_t http_proxy_record_id(struct http_proxy *proxy);
  * Joins a codec's `stream` to a new exchange, which judges the head when it comes. A failure from
  * further on becomes a JSON reply here, or a reset if a reply has begun.
  */
-void http_exchange_open(struct http_proxy *proxy, const struct http_route *route,
-			struct http_stream *stream);
+struct http_exchange *http_exchange_open(struct http_proxy *proxy, const struct http_route *route,
+					 struct http_stream *stream);
+/* Ends the exchange as if the next party had closed with this. */
 void http_exchange_fail(struct http_exchange *exchange, const struct http_failure *failure);
 
 /* Adds a name to the record's list of secrets, once. */

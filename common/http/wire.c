@@ -1,0 +1,499 @@
+/*
+ * Moves bytes between a socket, TLS and a codec. Distrusts the peer.
+ *
+ * Input passes through two buffers that all wires share, so an idle wire holds none. The interest
+ * in reading is dropped only when a paused wire turns out to be readable: most pauses end within
+ * the turn, and then cost no system call.
+ */
+#include "common/http/wire.h"
+
+#include <errno.h>
+#include <malloc.h>
+#include <openssl/err.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+
+#include "common/http/budget.h"
+#include "common/http/head.h"
+#include "common/timer.h"
+#include "proto/flow.pb-c.h"
+
+#define RECORD_MAX SSL3_RT_MAX_PLAIN_LENGTH
+#define READ_MAX (128 * 1024)
+#define TRIM_AFTER_MS 3000
+
+static uint8_t received[READ_MAX], opened[READ_MAX + 2 * RECORD_MAX];
+
+static bool is_closed(const struct wire *wire)
+{
+	return wire->fd < 0;
+}
+
+void wire_wake(struct wire *wire)
+{
+	turn_defer(&wire->task);
+}
+
+void wire_forget(struct wire *wire)
+{
+	if (is_closed(wire))
+		return;
+	/* policyd's copy would keep the socket in the epoll set after a close. */
+	event_drop(&wire->readable);
+	event_drop(&wire->writable);
+	event_drop(&wire->linger);
+	fd_close(&wire->fd);
+	if (wire->id)
+		table_remove(&wire->set->by_id, &wire->node);
+	wire->ops = NULL;
+	wire_wake(wire);
+}
+
+static void release(struct wire *wire, bool abort)
+{
+	Release message = RELEASE__INIT;
+
+	if (is_closed(wire))
+		return;
+	wire_forget(wire);
+	message.id = wire->id;
+	message.abort = abort;
+	if (wire->id)
+		ipc_send(wire->set->policyd, &message.base);
+}
+
+void wire_abort(struct wire *wire)
+{
+	release(wire, true);
+}
+
+static void fail(struct wire *wire, const char *why)
+{
+	const struct wire_ops *ops = wire->ops;
+
+	wire_abort(wire);
+	if (ops)
+		ops->failed(wire->arg, why);
+}
+
+void wire_revoke(struct wire_set *set, uint64_t id)
+{
+	struct wire *wire = wire_find(set, id);
+
+	if (wire)
+		fail(wire, "the connection was revoked");
+}
+
+static bool wants_input(const struct wire *wire)
+{
+	return !wire->eof && (!wire->ops || (!wire->paused && wire->in.len <= HTTP_HEAD_MAX));
+}
+
+static void watch_input(struct wire *wire)
+{
+	if (wire->reading || is_closed(wire) || !wants_input(wire))
+		return;
+	wire->reading = true;
+	event_add(wire->readable, NULL);
+}
+
+void wire_pause(struct wire *wire, bool paused)
+{
+	wire->paused = paused;
+	watch_input(wire);
+}
+
+void wire_resume(struct wire *wire)
+{
+	if (!wire->in.len && !wire->eof)
+		return;
+	wire->replay = true;
+	wire_wake(wire);
+}
+
+static void offer(struct wire *wire, struct reader bytes)
+{
+	if (!wire->ops)
+		return;
+	if (wire->in.len) {
+		buf_add(&wire->in, bytes.data, bytes.len);
+		bytes = buf_reader(&wire->in);
+		wire->ops->input(wire->arg, &bytes);
+		buf_consume(&wire->in, wire->in.len - bytes.len);
+		if (!wire->in.len)
+			buf_free(&wire->in);
+	} else {
+		wire->ops->input(wire->arg, &bytes);
+		buf_add(&wire->in, bytes.data, bytes.len);
+	}
+}
+
+/* The peer learns more from the alert than it would from a reset. */
+static void fail_tls(struct wire *wire)
+{
+	const struct wire_ops *ops = wire->ops;
+	char why[128];
+
+	snprintf(why, sizeof(why), "TLS failed: %s",
+		 ERR_reason_error_string(ERR_get_error()) ?: "the connection closed");
+	ERR_clear_error();
+	if (wire->secured || !wire->out.len) {
+		fail(wire, why);
+		return;
+	}
+	wire_finish(wire);
+	ops->failed(wire->arg, why);
+}
+
+static void shake_hands(struct wire *wire)
+{
+	int result = SSL_do_handshake(wire->ssl);
+
+	if (result == 1) {
+		wire->secured = true;
+		if (wire->ops->secured)
+			wire->ops->secured(wire->arg);
+	} else if (SSL_get_error(wire->ssl, result) != SSL_ERROR_WANT_READ) {
+		fail_tls(wire);
+	}
+}
+
+/* Returns SSL_get_error's word for why it stopped. */
+static int open_records(struct wire *wire, size_t *len)
+{
+	while (*len + RECORD_MAX <= sizeof(opened)) {
+		int got = SSL_read(wire->ssl, opened + *len, RECORD_MAX);
+
+		if (got <= 0)
+			return SSL_get_error(wire->ssl, got);
+		*len += got;
+		/* Asking once more would make BoringSSL allocate and wipe a buffer for nothing. */
+		if (!wire->sealed.len && !SSL_has_pending(wire->ssl))
+			return SSL_ERROR_WANT_READ;
+	}
+	return SSL_ERROR_NONE;
+}
+
+static void take_sealed(struct wire *wire, struct reader bytes)
+{
+	int error = SSL_ERROR_NONE;
+
+	wire->sealed = bytes;
+	if (!wire->secured)
+		shake_hands(wire);
+	while (wire->secured && wire->ops && error == SSL_ERROR_NONE) {
+		size_t len = 0;
+
+		error = open_records(wire, &len);
+		wire->eof = error == SSL_ERROR_ZERO_RETURN;
+		if (len || wire->eof)
+			offer(wire, reader_of(opened, len));
+		if (wire->ops && (error == SSL_ERROR_SSL || error == SSL_ERROR_SYSCALL))
+			fail_tls(wire);
+	}
+	wire->sealed = reader_of(NULL, 0);
+}
+
+/* Many peers close without close_notify, so only a record cut in two counts as a failure. */
+static void take_eof(struct wire *wire)
+{
+	if (wire->write_error && wire->write_error != EPIPE) {
+		fail(wire, strerror(wire->write_error));
+	} else if (wire->ops && wire->ssl && (!wire->secured || SSL_has_pending(wire->ssl))) {
+		fail(wire, "the connection closed in the middle of TLS");
+	} else {
+		wire->eof = true;
+		offer(wire, HTTP_TEXT(""));
+	}
+}
+
+static void on_readable(int fd, UNUSED short what, void *arg)
+{
+	struct wire *wire = arg;
+
+	if (!wants_input(wire)) {
+		wire->reading = false;
+		event_del(wire->readable);
+		return;
+	}
+	ssize_t got = recv(fd, received, budget_is_tight() ? RECORD_MAX : READ_MAX, 0);
+	if (got < 0 && errno != EAGAIN)
+		fail(wire, strerror(errno));
+	else if (got == 0)
+		take_eof(wire);
+	else if (got > 0 && wire->ssl && wire->ops)
+		take_sealed(wire, reader_of(received, got));
+	else if (got > 0)
+		offer(wire, reader_of(received, got));
+	if (wire->eof || wire->in.len || wire->counted)
+		wire_wake(wire);
+}
+
+static void seal(struct wire *wire, struct reader bytes)
+{
+	if (bytes.len && SSL_write(wire->ssl, bytes.data, bytes.len) <= 0) {
+		ERR_clear_error();
+		wire->write_error = EPROTO;
+	}
+}
+
+static void seal_queued(struct wire *wire)
+{
+	seal(wire, buf_reader(&wire->unsealed));
+	buf_consume(&wire->unsealed, wire->unsealed.len);
+}
+
+struct buf *wire_queue(struct wire *wire)
+{
+	wire_wake(wire);
+	return wire->ssl ? &wire->unsealed : &wire->out;
+}
+
+void wire_write(struct wire *wire, struct reader bytes)
+{
+	struct buf *queue = wire_queue(wire);
+
+	/* Whole records are sealed from where they lie; only the ragged ends are copied. */
+	if (wire->ssl && queue->len + bytes.len >= RECORD_MAX) {
+		struct reader filling = reader_take(&bytes, -queue->len % RECORD_MAX);
+
+		buf_reserve(&wire->out, queue->len + filling.len + bytes.len + bytes.len / 256);
+		buf_add(queue, filling.data, filling.len);
+		seal_queued(wire);
+		seal(wire, reader_take(&bytes, bytes.len - bytes.len % RECORD_MAX));
+	}
+	buf_add(queue, bytes.data, bytes.len);
+}
+
+bool wire_is_full(const struct wire *wire)
+{
+	return budget_queue_is_full(wire->out.len + wire->unsealed.len);
+}
+
+void wire_shutdown(struct wire *wire)
+{
+	if (wire->secured && !wire->closing) {
+		seal_queued(wire);
+		SSL_shutdown(wire->ssl);
+		ERR_clear_error();
+	}
+	wire->closing = true;
+	wire_wake(wire);
+}
+
+void wire_finish(struct wire *wire)
+{
+	wire->ops = NULL;
+	wire_shutdown(wire);
+}
+
+/* After an error, what the peer sent before it left is still to be read: an early reply, say. */
+static void write_out(struct wire *wire)
+{
+	if (!wire->write_error) {
+		ssize_t sent = send(wire->fd, wire->out.data, wire->out.len, MSG_NOSIGNAL);
+
+		if (sent < 0 && errno != EAGAIN)
+			wire->write_error = errno;
+		buf_consume(&wire->out, MAX(sent, 0));
+		wire->written += MAX(sent, 0);
+	}
+	wire->blocked = wire->out.len && !wire->write_error;
+	if (wire->blocked) {
+		event_add(wire->writable, NULL);
+		return;
+	}
+	buf_free(&wire->out);
+	if (wire->ops && wire->ops->drained && !wire->write_error)
+		wire->ops->drained(wire->arg);
+}
+
+static void on_writable(UNUSED int fd, UNUSED short what, void *arg)
+{
+	struct wire *wire = arg;
+
+	wire->blocked = false;
+	wire_wake(wire);
+}
+
+static void on_lingered(UNUSED int fd, UNUSED short what, void *arg)
+{
+	release(arg, false);
+}
+
+/* Closing with input unread would reset the peer, which could then lose the end of the output. */
+static void close_when_done(struct wire *wire)
+{
+	if (!wire->shut)
+		shutdown(wire->fd, SHUT_WR);
+	wire->shut = true;
+	if (wire->ops)
+		return;
+	if (wire->eof) {
+		release(wire, false);
+	} else if (!wire->linger) {
+		wire->linger = must(evtimer_new(wire->set->base, on_lingered, wire));
+		timer_arm(wire->linger, WIRE_LINGER_MS);
+	}
+}
+
+static void replay(struct wire *wire)
+{
+	if (wire->replay_sealed && wire->ops) {
+		AUTO_BUF struct buf early = wire->in;
+
+		wire->in = (struct buf){ 0 };
+		wire->replay_sealed = wire->replay = false;
+		if (wire->eof)
+			take_eof(wire);
+		else
+			take_sealed(wire, buf_reader(&early));
+	} else if (wire->replay) {
+		wire->replay = false;
+		offer(wire, HTTP_TEXT(""));
+	}
+}
+
+static void settle(struct wire *wire)
+{
+	size_t before = wire->counted;
+
+	budget_count(&wire->counted, wire->in.len + wire->out.len);
+	if (wire->counted > before && budget_is_spent())
+		fail(wire, "the sandbox holds too much unread data");
+	else if (wire->write_error && (wire->eof || wire->write_error == EPROTO))
+		fail(wire, strerror(wire->write_error));
+	else if (wire->closing && !wire->out.len)
+		close_when_done(wire);
+	watch_input(wire);
+}
+
+static void destroy(struct wire *wire)
+{
+	if (wire->on_free)
+		wire->on_free(wire->owner);
+	wire_set_trim_soon(wire->set);
+	budget_count(&wire->counted, 0);
+	SSL_free(wire->ssl);
+	buf_free(&wire->in);
+	buf_free(&wire->unsealed);
+	buf_free(&wire->out);
+	turn_cancel(&wire->task);
+	free(wire);
+}
+
+static void end_turn(struct turn_task *task)
+{
+	struct wire *wire = CONTAINER_OF(task, struct wire, task);
+
+	if (is_closed(wire)) {
+		destroy(wire);
+		return;
+	}
+	replay(wire);
+	if (wire->ops && wire->ops->flush)
+		wire->ops->flush(wire->arg);
+	if (is_closed(wire))
+		return;
+	seal_queued(wire);
+	buf_free(&wire->unsealed);
+	if (wire->out.len && !wire->blocked)
+		write_out(wire);
+	if (!is_closed(wire))
+		settle(wire);
+}
+
+static int read_for_tls(BIO *bio, char *out, int len)
+{
+	struct wire *wire = BIO_get_data(bio);
+	size_t part = MIN((size_t)len, wire->sealed.len);
+
+	BIO_clear_retry_flags(bio);
+	if (!part) {
+		BIO_set_retry_read(bio);
+		return -1;
+	}
+	reader_copy(&wire->sealed, out, part);
+	return part;
+}
+
+static int write_for_tls(BIO *bio, const char *data, int len)
+{
+	struct wire *wire = BIO_get_data(bio);
+
+	buf_add(&wire->out, data, len);
+	wire_wake(wire);
+	return len;
+}
+
+static long control_for_tls(UNUSED BIO *bio, int command, UNUSED long number, UNUSED void *pointer)
+{
+	return command == BIO_CTRL_FLUSH;
+}
+
+void wire_start_tls(struct wire *wire, SSL *ssl)
+{
+	static BIO_METHOD *method;
+
+	if (!method) {
+		method = must(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "wire"));
+		BIO_meth_set_read(method, read_for_tls);
+		BIO_meth_set_write(method, write_for_tls);
+		BIO_meth_set_ctrl(method, control_for_tls);
+	}
+	BIO *bio = must(BIO_new(method));
+	BIO_set_data(bio, wire);
+	BIO_set_init(bio, 1);
+	SSL_set_bio(ssl, bio, bio);
+	wire->ssl = ssl;
+	wire->replay_sealed = true;
+	wire_wake(wire);
+}
+
+void wire_set_ops(struct wire *wire, const struct wire_ops *ops, void *arg)
+{
+	wire->ops = ops;
+	wire->arg = arg;
+}
+
+struct wire *wire_find(const struct wire_set *set, uint64_t id)
+{
+	return TABLE_FIND(&set->by_id, &id, sizeof(id), struct wire, node);
+}
+
+struct wire *wire_new(struct wire_set *set, int fd, uint64_t id, const struct wire_ops *ops,
+		      void *arg)
+{
+	struct wire *wire = NEW(struct wire);
+
+	*wire = (struct wire){ .set = set, .id = id, .fd = fd, .task.run = end_turn };
+	wire->readable = must(event_new(set->base, fd, EV_READ | EV_PERSIST, on_readable, wire));
+	wire->writable = must(event_new(set->base, fd, EV_WRITE, on_writable, wire));
+	if (id)
+		table_add(&set->by_id, &wire->node, &wire->id, sizeof(wire->id));
+	wire_set_ops(wire, ops, arg);
+	watch_input(wire);
+	return wire;
+}
+
+static void on_trim(UNUSED int fd, UNUSED short what, UNUSED void *arg)
+{
+	malloc_trim(0);
+}
+
+void wire_set_trim_soon(struct wire_set *set)
+{
+	if (!evtimer_pending(set->trim, NULL))
+		timer_arm(set->trim, TRIM_AFTER_MS);
+}
+
+struct wire_set *wire_set_new(struct event_base *base, struct ipc *policyd)
+{
+	struct wire_set *set = NEW(struct wire_set);
+
+	set->base = base;
+	set->policyd = policyd;
+	set->trim = must(evtimer_new(base, on_trim, NULL));
+	return set;
+}
