@@ -1,0 +1,12 @@
+/* Carries datagrams for port 53, unread, to dnsd and back. */
+#pragma once
+
+#include "netd/flow.h"
+
+#define DNS_PORT 53
+
+/* Returns 0, or -ENOBUFS if too many queries wait for dnsd. */
+int dns_input(struct netd *netd, const struct flow_key *key, struct reader query);
+
+/* The handler for Link. */
+int dns_on_link(struct ipc_message *message);

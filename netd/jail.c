@@ -1,0 +1,20 @@
+/* What netd may ask of the kernel, beyond jail_base_rules. */
+#include <fcntl.h>
+
+#include "netd/netd.h"
+
+#define OPTION(level, name) ARGS(ARG_INT_IS(1, level), ARG_INT_IS(2, name))
+
+const struct jail_rule netd_jail[] = {
+	JAIL_ALLOW(read, "frames"),
+	JAIL_ALLOW(writev, "frames, with their headers apart"),
+	JAIL_ALLOW(recvfrom, "payload"),
+	JAIL_ALLOW_IF(shutdown, ARG_INT_IS(1, SHUT_WR), "the guest's half-close"),
+	JAIL_ALLOW_IF(fcntl, ARG_INT_IS(1, F_GETFL), "making the link non-blocking"),
+	JAIL_ALLOW_IF(fcntl, ARG_INT_IS(1, F_SETFL), "making the link non-blocking"),
+	JAIL_ALLOW_IF(setsockopt, OPTION(IPPROTO_IP, IP_MTU_DISCOVER), "the guest's DF bit"),
+	JAIL_ALLOW_IF(setsockopt, OPTION(IPPROTO_IPV6, IPV6_MTU_DISCOVER), "the same for IPv6"),
+	JAIL_ALLOW_IF(getsockopt, OPTION(IPPROTO_IP, IP_MTU), "the MTU for \"too big\""),
+	JAIL_ALLOW_IF(getsockopt, OPTION(IPPROTO_IPV6, IPV6_MTU), "the same for IPv6"),
+	{ 0 },
+};

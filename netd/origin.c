@@ -1,0 +1,116 @@
+/* Distrusts the far side, which may stall or fail at any point. */
+#include "netd/origin.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+#include "common/timer.h"
+
+/* More than a socket pair holds. */
+#define UNREAD_MAX (16 * 1024 * 1024)
+
+static void on_ready(UNUSED int fd, short what, void *arg)
+{
+	struct origin *origin = arg;
+
+	if (what & EV_READ)
+		origin->readable = true;
+	if (what & EV_WRITE)
+		origin->blocked = false;
+	event_active(origin->wake, 0, 0);
+}
+
+void origin_open(struct origin *origin, int fd, struct event *wake)
+{
+	struct event_base *base = event_get_base(wake);
+
+	origin->fd = fd;
+	origin->wake = wake;
+	origin->on_readable = must(event_new(base, fd, EV_READ | EV_PERSIST, on_ready, origin));
+	origin->on_writable = must(event_new(base, fd, EV_WRITE, on_ready, origin));
+	origin_watch(origin, true);
+}
+
+/* policyd's copy would keep a closed descriptor in epoll, so the events go first. */
+void origin_free(struct origin *origin)
+{
+	if (!origin->wake)
+		return;
+	event_free(origin->on_readable);
+	event_free(origin->on_writable);
+	fd_close(&origin->fd);
+	buf_free(&origin->backlog);
+}
+
+void origin_replace(struct origin *origin, int fd, int far_end)
+{
+	struct origin next = { .closing = origin->closing, .failed = origin->failed };
+	struct event *wake = origin->wake;
+	int err = buf_read_all(&next.backlog, far_end, UNREAD_MAX);
+
+	next.failed |= err && err != -EAGAIN;
+	buf_add(&next.backlog, origin->backlog.data, origin->backlog.len);
+	origin_free(origin);
+	*origin = next;
+	origin_open(origin, fd, wake);
+}
+
+void origin_watch(struct origin *origin, bool watched)
+{
+	if (watched == origin->watched)
+		return;
+	origin->watched = watched;
+	if (!watched)
+		event_del(origin->on_readable);
+	else if (event_add(origin->on_readable, NULL))
+		origin->failed = origin->ended = true;
+}
+
+ssize_t origin_read(struct origin *origin, void *data, size_t len)
+{
+	ssize_t got = recv(origin->fd, data, len, 0);
+
+	if (got > 0 || (got < 0 && errno == EAGAIN))
+		return got;
+	origin->ended = true;
+	origin->failed |= got < 0;
+	return origin->failed ? -1 : 0;
+}
+
+static size_t write_some(struct origin *origin, const void *data, size_t len)
+{
+	if (origin->blocked)
+		return 0;
+	ssize_t sent = origin->failed ? 0 : send(origin->fd, data, len, MSG_NOSIGNAL);
+
+	origin->failed |= sent < 0 && errno != EAGAIN;
+	if (origin->failed) {
+		origin->discarded += len;
+		return len;
+	}
+	if (sent < (ssize_t)len) {
+		origin->blocked = true;
+		event_add(origin->on_writable, NULL);
+	}
+	return MAX(sent, 0);
+}
+
+size_t origin_write(struct origin *origin, const void *data, size_t len)
+{
+	return origin->backlog.len ? 0 : write_some(origin, data, len);
+}
+
+void origin_flush(struct origin *origin)
+{
+	struct buf *backlog = &origin->backlog;
+
+	if (backlog->len)
+		buf_consume(backlog, write_some(origin, backlog->data, backlog->len));
+	if (backlog->len)
+		return;
+	buf_free(backlog);
+	if (origin->closing && !origin->closed) {
+		origin->failed = origin->failed || shutdown(origin->fd, SHUT_WR) < 0;
+		origin->closed = true;
+	}
+}

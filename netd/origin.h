@@ -1,0 +1,38 @@
+/* The socket of a TCP flow: the origin's, a peer's, or one end of a pair to tlsd or dnsd. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "common/buf.h"
+
+struct origin {
+	int fd;
+	struct event *on_readable, *on_writable;
+	struct event *wake; /* made active when there is something to do */
+	struct buf backlog; /* accepted, and not yet written */
+	size_t discarded;   /* accepted after a failure */
+	bool watched, readable, blocked;
+	bool closing, closed; /* our half: asked for, and done */
+	bool ended;	      /* its half: there is nothing more to read */
+	bool failed;	      /* sticks, though the kernel tells an error only once */
+};
+
+/* Takes `fd`. Before this, `origin` is all zeros. */
+void origin_open(struct origin *origin, int fd, struct event *wake);
+/* Closes our copy, which tells the far side nothing. */
+void origin_free(struct origin *origin);
+
+/* Takes `fd` in place of the pair, and first sends it what is unread in the pair's `far_end`. */
+void origin_replace(struct origin *origin, int fd, int far_end);
+
+/* Whether to wake when it is readable. */
+void origin_watch(struct origin *origin, bool watched);
+
+/* Returns a count, 0 at a clean end, or -1: for now or, once `ended`, for good. */
+ssize_t origin_read(struct origin *origin, void *data, size_t len);
+
+/* Returns how much the socket took. After a failure it takes everything, so a reply can drain. */
+size_t origin_write(struct origin *origin, const void *data, size_t len);
+
+/* Writes the backlog and, if `closing`, the half-close behind it. */
+void origin_flush(struct origin *origin);

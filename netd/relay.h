@@ -1,0 +1,60 @@
+/* Moves the bytes of an established TCP flow, through a stack that exists only while they move. */
+#pragma once
+
+#include "netd/origin.h"
+#include "netd/stack.h"
+#include "netd/wire.h"
+
+struct relay {
+	struct wire wire;
+	struct origin origin;
+	struct stack *stack;
+	uint32_t taken;	   /* the sequence number after the last byte read from the origin */
+	uint32_t expected; /* the guest's next, as far as we can tell */
+
+	/* Segments that came ahead of a gap, and wait in the stack. */
+	unsigned early;
+	uint32_t early_end;
+
+	bool fin_seen; /* the guest's, which is held back until all before it is safe */
+	uint32_t fin_seq;
+
+	bool ack_due;
+	uint8_t unanswered; /* segments of data since the origin last spoke */
+	uint8_t exchanges;  /* of one segment and its reply, in a row */
+
+	enum {
+		WRITE_NOW,
+		WRITE_LATER,
+		WRITE_ALL,
+	} write_mode;
+	bool answering; /* the stack is reading one of the guest's segments */
+	bool buffered;	/* the stack may hold data for the origin */
+	bool gave_up;
+};
+
+/* For a relay whose wire has taken the guest's SYN, and whose origin is open. */
+void relay_start(struct relay *relay);
+/* Lets go of the stack, and whatever it holds. */
+void relay_stop(struct relay *relay);
+
+/* A segment with ACK and without SYN or RST. Returns whether the guest took more, or made room. */
+bool relay_input(struct relay *relay, struct segment *segment);
+
+/* Once in a turn of the loop, after any input or event. */
+void relay_run(struct relay *relay);
+
+/* Whether the ACK that is due can wait, since a reply is likely to carry it soon. */
+bool relay_expects_reply(const struct relay *relay);
+void relay_send_ack(struct relay *relay);
+
+/* Whether the guest has yet to acknowledge something. Until it does, the stack needs ticks. */
+bool relay_in_flight(const struct relay *relay);
+void relay_tick(struct relay *relay);
+/* Frees the stack if it holds nothing. The next byte makes another. */
+void relay_rest(struct relay *relay);
+
+/* Both halves have closed, as far as the guest is concerned. */
+bool relay_finished(const struct relay *relay);
+/* Nothing is left but to reset the guest. */
+bool relay_failed(const struct relay *relay);

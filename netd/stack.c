@@ -1,0 +1,222 @@
+/*
+ * Distrusts libslirp with anything but plain segments. It sees the same IPv4 connection for every
+ * flow, in headers written here: no fragment, option, urgent data or other protocol reaches it.
+ * (An MSS option in a repeated SYN, for one, would make it empty both its buffers.)
+ */
+#include "netd/stack.h"
+
+#include <libslirp.h>
+#include <malloc.h>
+#include <net/ethernet.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+
+#include "common/timer.h"
+
+#define SLIRP_MTU 65521
+/* Its largest segment. With any other size it rounds its buffers up. */
+#define SLIRP_MSS 32768
+#define SLIRP_TICK_NS 500000000
+#define HEADERS_SIZE (ETHER_HDR_LEN + IPV4_HEADER_SIZE + SEGMENT_HEADER_SIZE)
+#define DATA_MAX (PACKET_MAX - IPV4_HEADER_SIZE - SEGMENT_HEADER_SIZE)
+#define PORT 1
+#define FAR_OUTSIDE_WINDOW (1U << 30)
+#define TRIM_MS 500
+#define HEAP_CHUNK_MAX (4 * 1024 * 1024)
+
+struct stack {
+	Slirp *slirp;
+	const struct stack_handlers *handlers;
+	void *owner;
+	int64_t clock_ns;
+	uint32_t shift; /* from libslirp's sequence numbers to the guest's */
+	unsigned wanted, allowed;
+};
+
+static const uint8_t guest_address[] = { 192, 0, 2, 2 }, remote_address[] = { 192, 0, 2, 1 };
+
+/* The heap is the process's, and so is the care of it. */
+static struct {
+	struct event *trim;
+	size_t stacks, peak;
+} heap;
+
+static ssize_t on_packet(const void *frame, size_t len, void *arg)
+{
+	struct stack *stack = arg;
+	struct reader bytes = reader_of(frame, len);
+	struct segment segment;
+
+	reader_take(&bytes, ETHER_HDR_LEN + IPV4_HEADER_SIZE);
+	if (segment_parse(bytes, &segment))
+		return len;
+	if (segment.flags & TH_SYN) {
+		stack->shift -= segment.seq + 1;
+		return len;
+	}
+	segment.seq += stack->shift;
+	stack->handlers->output(stack->owner, &segment);
+	return len;
+}
+
+static int64_t on_clock(void *arg)
+{
+	const struct stack *stack = arg;
+
+	return stack->clock_ns;
+}
+
+static void ignore_error(UNUSED const char *text, UNUSED void *arg)
+{
+}
+
+static void ignore_fd(UNUSED int fd, UNUSED void *arg)
+{
+}
+
+static void ignore(UNUSED void *arg)
+{
+}
+
+static int on_wanted(UNUSED int fd, int events, void *arg)
+{
+	struct stack *stack = arg;
+
+	stack->wanted = (events & SLIRP_POLL_IN ? STACK_READ : 0) |
+			(events & SLIRP_POLL_OUT ? STACK_WRITE : 0);
+	return 0;
+}
+
+/* An event that it did not ask for can trip an assertion, and an error would lose data. */
+static int on_ready(UNUSED int index, void *arg)
+{
+	const struct stack *stack = arg;
+	unsigned ready = stack->wanted & stack->allowed;
+
+	return (ready & STACK_READ ? SLIRP_POLL_IN : 0) |
+	       (ready & STACK_WRITE ? SLIRP_POLL_OUT : 0);
+}
+
+static Slirp *enter(const struct stack *stack)
+{
+	overrides_select(&stack->handlers->socket, stack->owner);
+	return stack->slirp;
+}
+
+unsigned stack_wants(struct stack *stack)
+{
+	stack->wanted = 0;
+	slirp_pollfds_fill(stack->slirp, &(uint32_t){ 0 }, on_wanted, stack);
+	return stack->wanted;
+}
+
+void stack_run(struct stack *stack, unsigned allowed)
+{
+	stack->allowed = allowed;
+	stack_wants(stack);
+	slirp_pollfds_poll(enter(stack), false, on_ready, stack);
+}
+
+void stack_tick(struct stack *stack)
+{
+	stack->clock_ns += SLIRP_TICK_NS;
+	stack_run(stack, 0);
+}
+
+void stack_input(struct stack *stack, const struct segment *segment)
+{
+	static uint8_t frame[HEADERS_SIZE + DATA_MAX];
+	size_t len = MIN(segment->data.len, DATA_MAX);
+	struct packet packet = { .source = addr_from_ipv4(guest_address),
+				 .destination = addr_from_ipv4(remote_address),
+				 .protocol = IPPROTO_TCP };
+	struct segment plain = { .source_port = PORT,
+				 .destination_port = PORT,
+				 .seq = segment->seq,
+				 .ack = segment->ack - stack->shift,
+				 .flags = segment->flags,
+				 .window = segment->window };
+	uint8_t *header = segment_write_header(&plain, frame + HEADERS_SIZE);
+
+	if (len)
+		memcpy(frame + HEADERS_SIZE, segment->data.data, len);
+	packet_seal(&packet, header, SEGMENT_HEADER_SIZE + len);
+	packet_write_header(&packet, put_u16(frame + 2 * ETHER_ADDR_LEN, ETHERTYPE_IP));
+	slirp_input(enter(stack), frame, HEADERS_SIZE + len);
+}
+
+/* TCP answers a segment outside its window with an acknowledgement. */
+void stack_ask_ack(struct stack *stack, uint32_t guest_seq)
+{
+	stack_input(stack,
+		    &(struct segment){ .seq = guest_seq + FAR_OUTSIDE_WINDOW, .flags = TH_ACK });
+}
+
+/* An unsolicited ARP reply, without which it would hold its packets back. */
+static void introduce_guest(const struct stack *stack)
+{
+	uint8_t frame[ETHER_HDR_LEN + 28] = { [12] = 8, 6, 0, 1, 8, 0, ETHER_ADDR_LEN, 4, 0, 2, 2 };
+
+	memcpy(frame + ETHER_HDR_LEN + 14, guest_address, sizeof(guest_address));
+	slirp_input(stack->slirp, frame, sizeof(frame));
+}
+
+struct stack *stack_new(const struct stack_handlers *handlers, void *owner, uint32_t guest_seq,
+			uint32_t own_seq, uint16_t window)
+{
+	static const SlirpCb callbacks = { .send_packet = on_packet,
+					   .guest_error = ignore_error,
+					   .clock_get_ns = on_clock,
+					   .register_poll_fd = ignore_fd,
+					   .unregister_poll_fd = ignore_fd,
+					   .notify = ignore };
+	static const SlirpConfig config = {
+		.version = 4,
+		.in_enabled = true,
+		.if_mtu = SLIRP_MTU,
+		.if_mru = SLIRP_MSS + IPV4_HEADER_SIZE + SEGMENT_HEADER_SIZE,
+		.disable_dns = true,
+		.disable_dhcp = true,
+	};
+	struct stack *stack = NEW(struct stack);
+
+	*stack = (struct stack){ .handlers = handlers, .owner = owner, .shift = own_seq };
+	stack->slirp = must(slirp_new(&config, &callbacks, stack));
+	heap.stacks++;
+	heap.peak = MAX(heap.peak, heap.stacks);
+
+	introduce_guest(stack);
+	stack_input(stack,
+		    &(struct segment){ .seq = guest_seq - 1, .flags = TH_SYN, .window = window });
+	stack_run(stack, STACK_WRITE);
+	stack_input(stack,
+		    &(struct segment){
+			    .seq = guest_seq, .ack = own_seq, .flags = TH_ACK, .window = window });
+	return stack;
+}
+
+void stack_free(struct stack *stack)
+{
+	if (!stack)
+		return;
+	slirp_cleanup(stack->slirp);
+	free(stack);
+	if (--heap.stacks <= heap.peak / 2 && !evtimer_pending(heap.trim, NULL))
+		timer_arm(heap.trim, TRIM_MS);
+}
+
+static void on_trim(UNUSED int fd, UNUSED short what, UNUSED void *arg)
+{
+	if (heap.stacks > heap.peak / 2)
+		return;
+	malloc_trim(0);
+	heap.peak = heap.stacks;
+}
+
+void stacks_init(struct event_base *base)
+{
+	/* Otherwise each stack's buffers would be mapped, faulted in and unmapped again. */
+	mallopt(M_MMAP_THRESHOLD, HEAP_CHUNK_MAX);
+	mallopt(M_TRIM_THRESHOLD, INT32_MAX);
+	heap.trim = must(evtimer_new(base, on_trim, NULL));
+}

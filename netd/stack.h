@@ -1,0 +1,49 @@
+/*
+ * One established TCP connection, run by an instance of libslirp of its own. libslirp walks all
+ * connections of an instance for each packet and poll, and runs their timers together; this way it
+ * walks none, and an idle connection needs neither ticks nor an instance.
+ */
+#pragma once
+
+#include <event2/event.h>
+
+#include "netd/overrides.h"
+#include "netd/packet.h"
+
+/* libslirp buffers this much of the guest's data, though it can announce only half. */
+#define STACK_RECEIVE_SPACE (128 * 1024)
+
+enum {
+	STACK_READ = 1 << 0,
+	STACK_WRITE = 1 << 1,
+};
+
+struct stack;
+
+/* Called from inside the functions below. None may call back into the stack. */
+struct stack_handlers {
+	struct stack_socket socket;
+	void (*output)(void *owner, const struct segment *segment);
+};
+
+/* Called once. Memory that stacks gave up returns to the system soon after. */
+void stacks_init(struct event_base *base);
+
+/* The next sequence numbers from the guest and to it, and the guest's window. */
+struct stack *stack_new(const struct stack_handlers *handlers, void *owner, uint32_t guest_seq,
+			uint32_t own_seq, uint16_t window);
+/* Sends nothing. Accepts NULL. */
+void stack_free(struct stack *stack);
+
+/* Ports and options are ignored, and windows are unscaled. */
+void stack_input(struct stack *stack, const struct segment *segment);
+
+/* Makes it output its acknowledgement number and window, and changes nothing else. */
+void stack_ask_ack(struct stack *stack, uint32_t guest_seq);
+
+/* Whether it would read or write its socket, and letting it do so. */
+unsigned stack_wants(struct stack *stack);
+void stack_run(struct stack *stack, unsigned allowed);
+
+/* Its only sense of time. It retransmits after two ticks at least. */
+void stack_tick(struct stack *stack);

@@ -1,0 +1,156 @@
+/* Distrusts the guest's numbers: one that is out of range changes nothing. */
+#include "netd/wire.h"
+
+#include <netinet/tcp.h>
+#include <time.h>
+
+#include "netd/output.h"
+
+/* A whole window fits one frame of either family. */
+#define WINDOW_MAX 65472
+/* A window is never a single segment, whose acknowledgement the guest would delay. */
+#define MSS_MAX (WINDOW_MAX / 2)
+#define MSS_MIN 88
+#define MSS_DEFAULT 536
+#define OWN_SCALE 1
+
+/* Data on its way to becoming one frame. It is empty between calls into a stack. */
+static struct {
+	struct segment segment;
+	uint8_t bytes[SEGMENT_HEADER_MAX + WINDOW_MAX];
+} joined;
+
+static uint16_t link_mss(const struct wire *wire)
+{
+	return wire->flow->netd->interface.mtu - SEGMENT_HEADER_SIZE -
+	       packet_header_size(&wire->flow->key.guest.addr);
+}
+
+/* By the clock, so that a guest in TIME_WAIT takes a new SYN. The link has no third party. */
+void wire_init(struct wire *wire, struct flow *flow)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	uint32_t first = ((uint64_t)now.tv_sec * 1000000000 + now.tv_nsec) / 64;
+	*wire = (struct wire){
+		.flow = flow, .first = first, .acked = first, .sent = first, .scaled = true
+	};
+}
+
+void wire_take_syn(struct wire *wire, const struct segment *syn)
+{
+	uint16_t mss = syn->mss ? MAX(syn->mss, MSS_MIN) : MSS_DEFAULT;
+
+	wire->mss = MIN(MIN(mss, link_mss(wire)), MSS_MAX);
+	wire->scaled = syn->scaled;
+	wire->guest_scale = syn->scale;
+	wire->window = MIN(syn->window, WINDOW_MAX);
+	wire->received = wire->told_received = syn->seq + 1;
+	wire->edge = wire->told_edge = wire->received + UINT16_MAX;
+}
+
+bool wire_take_ack(struct wire *wire, struct segment *segment)
+{
+	segment->window = MIN((uint32_t)segment->window << wire->guest_scale, WINDOW_MAX);
+	if (segment->ack - wire->acked > wire->sent - wire->acked)
+		return false;
+	bool news = segment->ack != wire->acked || segment->window > wire->window;
+
+	wire->acked = segment->ack;
+	wire->window = segment->window;
+	return news;
+}
+
+void wire_note_room(struct wire *wire, uint32_t received, uint32_t room)
+{
+	uint32_t edge =
+		received + MIN(room, (uint32_t)UINT16_MAX << (wire->scaled ? OWN_SCALE : 0));
+
+	wire->received = received;
+	if (seq_after(edge, wire->edge))
+		wire->edge = edge;
+}
+
+/* Adds our acknowledgement and window, of which the guest is about to be told. */
+static struct segment stamped(struct wire *wire, struct segment segment)
+{
+	segment.flags |= TH_ACK;
+	segment.ack = wire->told_received = wire->received;
+	segment.window = (wire->edge - wire->received) >> (wire->scaled ? OWN_SCALE : 0);
+	wire->told_edge = wire->edge;
+	return segment;
+}
+
+void wire_flush(struct wire *wire)
+{
+	if (!joined.segment.flags)
+		return;
+	output_tcp(wire->flow->netd, &wire->flow->key, stamped(wire, joined.segment),
+		   joined.bytes + SEGMENT_HEADER_MAX, wire->mss);
+	joined.segment = (struct segment){ 0 };
+}
+
+void wire_send_data(struct wire *wire, const struct segment *segment)
+{
+	struct segment *whole = &joined.segment;
+	uint32_t end = segment->seq + segment->data.len + !!(segment->flags & TH_FIN);
+
+	if (segment->seq != (uint32_t)(whole->seq + whole->data.len) ||
+	    whole->data.len + segment->data.len > WINDOW_MAX)
+		wire_flush(wire);
+	if (!whole->flags)
+		whole->seq = segment->seq;
+	memcpy(joined.bytes + SEGMENT_HEADER_MAX + whole->data.len, segment->data.data,
+	       segment->data.len);
+	whole->data.len += segment->data.len;
+	whole->flags |= segment->flags;
+	wire->fin_sent |= segment->flags & TH_FIN;
+	if (seq_after(end, wire->sent))
+		wire->sent = end;
+}
+
+static void send_control(const struct wire *wire, struct segment segment)
+{
+	output_tcp_control(wire->flow->netd, &wire->flow->key, segment);
+}
+
+void wire_send_syn(struct wire *wire, bool answer)
+{
+	send_control(wire, (struct segment){ .seq = wire->first - 1,
+					     .ack = wire->received,
+					     .flags = TH_SYN | (answer ? TH_ACK : 0),
+					     .window = UINT16_MAX,
+					     .mss = link_mss(wire),
+					     .scaled = wire->scaled,
+					     .scale = OWN_SCALE });
+}
+
+/* After a probe of a closed window, `sent` is outside it, where the guest would not look. */
+static uint32_t acceptable_seq(const struct wire *wire)
+{
+	return wire->acked + MIN(wire->sent - wire->acked, wire->window);
+}
+
+void wire_send_ack(struct wire *wire)
+{
+	send_control(wire, stamped(wire, (struct segment){ .seq = acceptable_seq(wire) }));
+}
+
+void wire_send_news(struct wire *wire)
+{
+	if (wire->received != wire->told_received || wire->edge != wire->told_edge)
+		wire_send_ack(wire);
+}
+
+void wire_send_probe(struct wire *wire)
+{
+	send_control(wire, stamped(wire, (struct segment){ .seq = wire->acked - 1 }));
+}
+
+/* If data was lost the number is wrong; the guest then asks, and is reset as one with no flow. */
+void wire_send_reset(struct wire *wire)
+{
+	send_control(wire, stamped(wire, (struct segment){ .seq = acceptable_seq(wire),
+							   .flags = TH_RST }));
+}

@@ -1,0 +1,46 @@
+/*
+ * A TCP connection as the guest sees it. It keeps the numbers that outlive a stack, and fits the
+ * stack's segments to the guest: its MSS and window scale, large frames, and few bare ACKs.
+ */
+#pragma once
+
+#include "netd/flow.h"
+
+struct wire {
+	struct flow *flow;
+	uint16_t mss;
+	bool scaled;
+	uint8_t guest_scale;
+
+	/* Toward the guest. */
+	uint32_t first, acked, sent;
+	uint16_t window; /* the guest's, from `acked` */
+	bool fin_sent;
+
+	/* From the guest. */
+	uint32_t received, edge; /* what the stack last acknowledged, and has room up to */
+	uint32_t told_received, told_edge;
+};
+
+/* Picks our first sequence number. */
+void wire_init(struct wire *wire, struct flow *flow);
+/* Takes the guest's numbers and options from its SYN. */
+void wire_take_syn(struct wire *wire, const struct segment *syn);
+/* Notes the guest's acknowledgement, and unscales its window. Returns whether either is news. */
+bool wire_take_ack(struct wire *wire, struct segment *segment);
+
+/* Notes what the stack acknowledges, and how much more it has room for. */
+void wire_note_room(struct wire *wire, uint32_t received, uint32_t room);
+
+/* Joins the stack's data into large frames. wire_flush must follow before any other call. */
+void wire_send_data(struct wire *wire, const struct segment *segment);
+void wire_flush(struct wire *wire);
+
+/* Our SYN, or with `answer` our SYN-ACK. */
+void wire_send_syn(struct wire *wire, bool answer);
+void wire_send_ack(struct wire *wire);
+/* Sends an ACK only if it tells the guest something. */
+void wire_send_news(struct wire *wire);
+/* A keep-alive, which a guest that has forgotten the connection answers with a reset. */
+void wire_send_probe(struct wire *wire);
+void wire_send_reset(struct wire *wire);
