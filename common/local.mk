@@ -8,6 +8,7 @@ libcommon_a_SOURCES = \
 	common/ipc/ipc.c common/ipc/ipc.h \
 	common/jail/jail.c common/jail/jail.h \
 	common/jail/spawn.c \
+	common/own_addrs.c common/own_addrs.h \
 	common/process.c common/process.h \
 	common/reader.h \
 	common/rundir.c common/rundir.h \

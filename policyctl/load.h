@@ -8,8 +8,7 @@
 #include <getopt.h>
 #include <stdio.h>
 
-#include "common/reader.h"
-#include "common/util.h"
+#include "common/buf.h"
 #include "proto/policy.pb-c.h"
 
 /* A command's own long options stay below LOAD_OPTION_POLICY. */
@@ -43,6 +42,11 @@ enum {
 
 /* Those flags, for --help. */
 extern const char load_help[];
+
+struct load_flag {
+	int option;
+	const char *argument;
+};
 
 /* All zeros is no flag. Borrows the arguments. */
 struct load_flags {
@@ -107,5 +111,8 @@ DEFINE_AUTO(struct loaded *, loaded_free)
  */
 Interface *load_interface(struct loaded *loaded, uint32_t slot, bool ipv4, bool ipv6);
 
-/* For people: the rules in the order that they are judged, then the settings. */
+/* For people: the rules in the order that they are judged, then the settings. The policy is valid.
+ */
 void print_policy(FILE *out, const Policy *policy);
+/* One line, with '?' for all but printable ASCII. */
+void print_inert(FILE *out, const struct buf *line);

@@ -14,3 +14,5 @@ libpolicy_a_SOURCES = \
 	common/policy/shadow.c common/policy/shadow.h \
 	common/policy/spans.c common/policy/spans.h \
 	common/policy/valid.c
+
+include common/document/local.mk

@@ -138,6 +138,7 @@ struct request_question {
 struct request_decision {
 	struct decision decision; /* FORBID or INSPECT */
 	const char *code;	  /* for a 403's body */
+	bool by_rule;		  /* a request rule of the sandbox's own allowed it */
 	AuditLevel audit;
 	Injection *const *inject;
 	size_t n_inject;

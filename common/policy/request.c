@@ -111,6 +111,7 @@ static struct request_decision decided_by(const struct hearing *hearing, rank_t 
 		return out;
 	}
 	out.decision = ruleset_decision(rules, rank, VERDICT_INSPECT, "a request rule allows it");
+	out.by_rule = true;
 	out.inject = rule->inject;
 	out.n_inject = hearing->request->tls ? rule->n_inject : 0;
 	return out;

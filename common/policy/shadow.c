@@ -222,14 +222,25 @@ const RequestRule *policy_request_rule_shadow(const struct policy *policy, size_
 	return NULL;
 }
 
-bool policy_is_open(const struct policy *policy)
+/* Hardly a rule names port 0, so what holds there holds for the ports that none names. */
+static struct match match_internet(const struct ruleset *rules)
 {
-	const struct ruleset *rules = policy->own;
-	/* Hardly a rule names port 0, so what holds there holds for the ports that none names. */
 	struct match match = match_node(&rules->anywhere, SLOT_TCP);
 
 	match_add(&match, match_node(&rules->groups[GROUP_PUBLIC], SLOT_TCP));
+	return match;
+}
+
+bool policy_is_open(const struct policy *policy)
+{
+	struct match match = match_internet(policy->own);
+
 	return match.allow < match.deny;
+}
+
+bool policy_opens_by_rule(const struct policy *policy)
+{
+	return !ruleset_is_default(policy->own, match_internet(policy->own).allow);
 }
 
 bool policy_refuses_names(const struct policy *policy, const HostPattern *names)

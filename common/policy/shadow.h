@@ -18,6 +18,8 @@ bool target_covers(const Target *outer, const Target *inner);
 
 /* Whether the policy leaves the public internet open to what no rule names. */
 bool policy_is_open(const struct policy *policy);
+/* If so, whether a rule says that, and not only the default. */
+bool policy_opens_by_rule(const struct policy *policy);
 
 /* Whether lookups of all these names are refused, or all are in tls.bypass. */
 bool policy_refuses_names(const struct policy *policy, const HostPattern *names);
