@@ -142,14 +142,6 @@ static bool is_space(uint8_t c)
 	return c == ' ' || (c >= '\t' && c <= '\r');
 }
 
-static bool has_word(struct reader text, const char *word)
-{
-	for (size_t at = 0, len = strlen(word); at + len <= text.len; at++)
-		if (http_text_is(reader_of(text.data + at, len), word))
-			return true;
-	return false;
-}
-
 /* The line ends at `end`; if it is `cut` there by a control byte, the version is out of sight. */
 static enum sniffed judge_line(const struct sniffer *sniffer, struct reader bytes, size_t end,
 			       bool cut)
@@ -160,12 +152,12 @@ static enum sniffed judge_line(const struct sniffer *sniffer, struct reader byte
 					 sniffer->method_end - sniffer->method_at);
 	struct reader rest =
 		http_trim(reader_of(bytes.data + sniffer->method_end, end - sniffer->method_end));
-	bool has_target = (rest.len && rest.data[0] == '/') || has_word(rest, "://");
+	bool has_target = (rest.len && rest.data[0] == '/') || http_text_has(rest, "://");
 
 	if (reader_equals(reader_of(bytes.data, end), "PRI * HTTP/2.0\r"))
 		return SNIFFED_HTTP2;
 	/* HTTP/0.9 has only GET, and no version. */
-	if (has_word(rest, "http/") || (has_target && (cut || reader_equals(method, "GET"))))
+	if (http_text_has(rest, "http/") || (has_target && (cut || reader_equals(method, "GET"))))
 		return SNIFFED_HTTP1;
 	return SNIFFED_OPAQUE;
 }

@@ -22,7 +22,7 @@ struct http_server {
 };
 
 /* Each starts with what the wire's last user left. */
-void h1_serve(struct wire *wire, struct http_server *server);
+void h1_serve(struct wire *wire, struct http_server *owner);
 void h2_serve(struct wire *wire, struct http_server *server);
 
 /* A member of the pool's connection. */
@@ -41,5 +41,5 @@ struct http_client {
 	void (*close)(void *codec, const char *why);
 };
 
-void h1_connect(struct wire *wire, struct http_client *client);
+void h1_connect(struct wire *wire, struct http_client *owner);
 void h2_connect(struct wire *wire, struct http_client *client);

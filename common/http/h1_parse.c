@@ -186,9 +186,7 @@ static const char *read_field(struct http_field *field, struct http_head *head, 
 static bool is_named(const struct hops *hops, struct reader name)
 {
 	for (size_t i = 0; i < hops->n_named; i++)
-		if (hops->named[i].len == name.len &&
-		    !strncasecmp((const char *)hops->named[i].data, (const char *)name.data,
-				 name.len))
+		if (http_same_text(hops->named[i], name))
 			return true;
 	return false;
 }
@@ -244,9 +242,7 @@ static const char *read_absolute_target(struct http_head *head)
 		return NULL;
 	const uint8_t *slash = memchr(rest.data, '/', rest.len);
 	struct reader host = reader_take(&rest, slash ? (size_t)(slash - rest.data) : rest.len);
-	if (head->authority.len &&
-	    (host.len != head->authority.len ||
-	     strncasecmp((const char *)host.data, (const char *)head->authority.data, host.len)))
+	if (head->authority.len && !http_same_text(host, head->authority))
 		return "the request target and Host name different hosts";
 	head->authority = host;
 	head->target = rest.len ? rest : HTTP_TEXT("/");

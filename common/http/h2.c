@@ -369,21 +369,6 @@ static int on_stream_close(UNUSED nghttp2_session *nghttp2, int32_t id, uint32_t
 	return 0;
 }
 
-/* A guest that has shut its side down can still be sent the replies that it is owed. */
-static bool is_owed_replies(const struct h2_session *session)
-{
-	const struct h2_stream *stream;
-
-	LIST_FOREACH(stream, &session->streams, link)
-		if (stream->incoming != HTTP_PHASE_ENDED ||
-		    (stream->out.len &&
-		     (nghttp2_session_get_stream_remote_window_size(session->nghttp2, stream->id) <=
-			      0 ||
-		      nghttp2_session_get_remote_window_size(session->nghttp2) <= 0)))
-			return false;
-	return session->role->is_server;
-}
-
 static void on_input(void *arg, struct reader *bytes)
 {
 	struct h2_session *session = arg;
@@ -411,7 +396,7 @@ static void on_flush(void *arg)
 		h2_session_end(session, wire_finish, "the HTTP/2 connection was ended by GOAWAY");
 	else if (session->wire->eof && !session->n_streams)
 		h2_session_end(session, wire_finish, NULL);
-	else if (session->wire->eof && !is_owed_replies(session))
+	else if (session->wire->eof)
 		h2_session_end(session, wire_abort, "the connection closed in mid-stream");
 }
 

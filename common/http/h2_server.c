@@ -18,9 +18,7 @@ static const char *complete_request(struct http_head *head)
 
 	if (host && !head->authority.len)
 		head->authority = host->value;
-	else if (host && (host->value.len != head->authority.len ||
-			  strncasecmp((const char *)host->value.data,
-				      (const char *)head->authority.data, host->value.len)))
+	else if (host && !http_same_text(host->value, head->authority))
 		return ":authority and Host name different hosts";
 	if (reader_equals(head->method, "CONNECT"))
 		head->target = HTTP_TEXT("/");

@@ -16,6 +16,22 @@ bool http_text_is(struct reader text, const char *word)
 	return !word[text.len];
 }
 
+bool http_same_text(struct reader a, struct reader b)
+{
+	for (size_t i = 0; i < MIN(a.len, b.len); i++)
+		if (lower(a.data[i]) != lower(b.data[i]))
+			return false;
+	return a.len == b.len;
+}
+
+bool http_text_has(struct reader text, const char *word)
+{
+	for (size_t at = 0, len = strlen(word); at + len <= text.len; at++)
+		if (http_text_is(reader_of(text.data + at, len), word))
+			return true;
+	return false;
+}
+
 bool http_is_token_char(uint8_t c)
 {
 	/* One bit for each letter, each digit and each of !#$%&'*+-.^_`|~ */

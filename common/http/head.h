@@ -70,8 +70,10 @@ static inline bool http_status_is_bodiless(unsigned status)
 	return status == 204 || status == 304;
 }
 
-/* Compares with a lower-case word, ignoring case. */
+/* These ignore case. A word is given in lower case. */
 bool http_text_is(struct reader text, const char *word);
+bool http_text_has(struct reader text, const char *word);
+bool http_same_text(struct reader a, struct reader b);
 
 bool http_is_token_char(uint8_t c);
 bool http_is_token(struct reader text);

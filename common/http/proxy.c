@@ -94,8 +94,13 @@ static void on_request_body(struct http_stream *stream, struct reader piece)
 
 static void on_reply_head(struct http_stream *stream, const struct http_head *head)
 {
+	struct http_exchange *exchange = exchange_of(stream);
+
 	if (!http_is_interim(head))
-		exchange_of(stream)->status = head->status;
+		exchange->status = head->status;
+	else if (++exchange->n_interim > HTTP_INTERIM_MAX)
+		http_exchange_fail(exchange,
+				   HTTP_FAILURE(502, "bad_reply", "too many interim replies"));
 	http_send_head(&stream->filter->guest, head);
 }
 
@@ -118,6 +123,7 @@ static void destroy_exchange(struct http_filter *filter)
 		free(((char **)exchange->secrets.data)[i]);
 	buf_free(&exchange->secrets);
 	budget_count(&exchange->counted, 0);
+	wire_set_trim_soon(exchange->proxy->wires);
 	free(exchange->request);
 	free(exchange);
 }

@@ -12,6 +12,8 @@
 
 /* Past this many open requests, further ones get a 503. */
 #define HTTP_EXCHANGES_MAX 16384
+/* Heads are not under HTTP/2's flow control, so 1xx replies are counted instead. */
+#define HTTP_INTERIM_MAX 128
 
 /* The first filter of every request. Others only read it, but for `delegated`. */
 struct http_exchange {
@@ -23,7 +25,7 @@ struct http_exchange {
 	struct request_decision decision; /* under the policy now in force */
 	bool delegated;			  /* secretd writes the record, unless it fails here */
 
-	unsigned status;
+	unsigned status, n_interim;
 	uint64_t bytes_sent, bytes_received;
 	int64_t began_ms;
 	struct buf secrets; /* char * */

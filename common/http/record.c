@@ -88,13 +88,9 @@ static bool is_credential(struct reader name)
 	static const char *const hints[] = { "auth", "cookie",	"credential", "key",  "pass",
 					     "sig",  "session", "secret",     "token" };
 
-	for (size_t i = 0; i < COUNT(hints); i++) {
-		size_t len = strlen(hints[i]);
-
-		for (size_t at = 0; at + len <= name.len; at++)
-			if (http_text_is(reader_of(name.data + at, len), hints[i]))
-				return true;
-	}
+	for (size_t i = 0; i < COUNT(hints); i++)
+		if (http_text_has(name, hints[i]))
+			return true;
 	return false;
 }
 

@@ -217,6 +217,9 @@ static void on_readable(int fd, UNUSED short what, void *arg)
 		event_del(wire->readable);
 		return;
 	}
+	/* What came before TLS began goes first, at the end of this turn. */
+	if (wire->replay_sealed && wire->ops)
+		return;
 	ssize_t got = recv(fd, received, budget_is_tight() ? RECORD_MAX : READ_MAX, 0);
 	if (got < 0 && errno != EAGAIN)
 		fail(wire, strerror(errno));

@@ -86,14 +86,14 @@ static void add_hello(struct buf *out, const char *const names[2], size_t paddin
 	buf_add(&hello, start, sizeof(start));
 	buf_add_uint(&hello, extensions.len, 2);
 	buf_add(&hello, extensions.data, extensions.len);
-	while (hello.len) {
+	do {
 		size_t len = MIN(record, hello.len);
 
 		buf_add_uint(out, 0x160301, 3);
 		buf_add_uint(out, len, 2);
 		buf_add(out, hello.data, len);
 		buf_consume(&hello, len);
-	}
+	} while (hello.len);
 }
 
 static const struct {
