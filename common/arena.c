@@ -87,3 +87,12 @@ void *arena_unpack(struct arena *arena, const ProtobufCMessageDescriptor *type,
 
 	return protobuf_c_message_unpack(type, &allocator, packed.len, packed.data);
 }
+
+void *arena_clone(struct arena *arena, const ProtobufCMessage *message)
+{
+	size_t len = protobuf_c_message_get_packed_size(message);
+	AUTO(free) uint8_t *packed = xmalloc(len);
+
+	protobuf_c_message_pack(message, packed);
+	return must(arena_unpack(arena, message->descriptor, reader_of(packed, len), SIZE_MAX));
+}

@@ -26,3 +26,6 @@ char *arena_copy(struct arena *arena, struct reader text) __attribute__((returns
 /* The message, or NULL if it is malformed or the arena would pass `max` bytes. */
 void *arena_unpack(struct arena *arena, const ProtobufCMessageDescriptor *type,
 		   struct reader packed, size_t max);
+/* A deep copy. */
+void *arena_clone(struct arena *arena, const ProtobufCMessage *message)
+	__attribute__((returns_nonnull));

@@ -10,11 +10,34 @@
 
 /* A close handler gets the daemon's own argument, which is opaque here. */
 static struct event_base *loop;
+static int status;
 
 static void on_close(UNUSED void *arg, const char *why)
 {
-	say("lost a channel: %s", why);
+	if (strcmp(why, IPC_CLOSED) != 0) {
+		say("lost a channel: %s", why);
+		status = 1;
+	}
 	event_base_loopbreak(loop);
+}
+
+static int on_sync(struct ipc_message *message)
+{
+	ipc_send(message->channel, message->body);
+	return 0;
+}
+
+/* The daemon's own routes, after the one that every daemon answers alike. */
+static const struct ipc_route *with_sync(const struct ipc_route *routes)
+{
+	size_t count = 1;
+
+	while (routes[count - 1].type)
+		count++;
+	struct ipc_route *all = xcalloc(count + 1, sizeof(*all));
+	all[0] = (struct ipc_route){ &sync__descriptor, FROM_POLICYD, on_sync };
+	memcpy(all + 1, routes, count * sizeof(*all));
+	return all;
 }
 
 void daemon_start(struct daemon *daemon, struct event_base *base, Role role,
@@ -32,14 +55,13 @@ void daemon_start(struct daemon *daemon, struct event_base *base, Role role,
 	*daemon = (struct daemon){ .base = base };
 	daemon->monitor = ipc_new(base, DAEMON_MONITOR_FD, ROLE__MONITOR, routes, on_close, arg);
 	if (role != ROLE__POLICYD)
-		daemon->policyd =
-			ipc_new(base, DAEMON_POLICYD_FD, ROLE__POLICYD, routes, on_close, arg);
+		daemon->policyd = ipc_new(base, DAEMON_POLICYD_FD, ROLE__POLICYD, with_sync(routes),
+					  on_close, arg);
 }
 
 int daemon_run(struct daemon *daemon)
 {
-	event_base_dispatch(daemon->base);
-	return 1;
+	return event_base_dispatch(daemon->base) ? 1 : status;
 }
 
 void daemon_notice(struct daemon *daemon, const char *format, ...)

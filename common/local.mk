@@ -10,6 +10,7 @@ libcommon_a_SOURCES = \
 	common/jail/spawn.c \
 	common/own_addrs.c common/own_addrs.h \
 	common/process.c common/process.h \
+	common/published.c common/published.h \
 	common/reader.h \
 	common/rundir.c common/rundir.h \
 	common/sealed.c common/sealed.h \

@@ -7,7 +7,8 @@ proto_files = \
 	proto/http.proto \
 	proto/leaf.proto \
 	proto/monitor.proto \
-	proto/policy.proto
+	proto/policy.proto \
+	proto/supervise.proto
 
 noinst_LIBRARIES += libproto.a
 nodist_libproto_a_SOURCES = $(proto_files:.proto=.pb-c.c)

@@ -41,7 +41,7 @@ struct ipc {
 	int fd;
 	Role peer;
 	const struct ipc_route *routes;
-	size_t message_max;
+	size_t message_max, backlog_max;
 	ipc_close_fn *on_close;
 	void (*on_drained)(void *arg);
 	void *arg;
@@ -103,14 +103,13 @@ static ssize_t write_with_fds(struct ipc *ipc)
 {
 	const struct queued_fd *queue = (const struct queued_fd *)ipc->out_fds.data;
 	size_t queued = ipc->out_fds.len / sizeof(*queue);
-	size_t count = 0;
 
 	if (queue[0].frame_at > ipc->written)
 		return send(ipc->fd, ipc->out.data, queue[0].frame_at - ipc->written,
 			    MSG_DONTWAIT | MSG_NOSIGNAL);
 
 	/* A batch starts at its first frame, so that the peer never holds two batches unclaimed. */
-	count = MIN(queued, FDS_PER_WRITE);
+	size_t count = MIN(queued, FDS_PER_WRITE);
 	while (count < queued && queue[count - 1].frame_at == queue[count].frame_at)
 		count--;
 	struct iovec data = { ipc->out.data, count < queued ? queue[count].frame_at - ipc->written
@@ -179,6 +178,10 @@ static bool queue_frame(struct ipc *ipc, const ProtobufCMessage *body, struct re
 {
 	if (!ipc || ipc->error || ipc->unheard)
 		return false;
+	if (ipc->backlog_max && ipc->out.len > ipc->backlog_max) {
+		fail(ipc, xstrdup("it has stopped reading"));
+		return false;
+	}
 	const char *name = body->descriptor->name;
 	size_t len = protobuf_c_message_get_packed_size(body);
 
@@ -225,6 +228,10 @@ void ipc_send_later(struct ipc *ipc, const ProtobufCMessage *body)
 
 void ipc_send_fds(struct ipc *ipc, const ProtobufCMessage *body, const int *fds, size_t n_fds)
 {
+	/* Every queued descriptor is a copy that counts against our limit. */
+	if (ipc && !ipc->blocked && ipc->out_fds.len >= FDS_PER_WRITE * sizeof(struct queued_fd))
+		write_out(ipc);
+
 	uint64_t frame_at = ipc ? ipc->written + ipc->out.len : 0;
 
 	if (!queue_frame(ipc, body, reader_of(NULL, 0), n_fds))
@@ -325,7 +332,7 @@ static void read_in(struct ipc *ipc)
 		return;
 	if (got <= 0) {
 		fail(ipc, got && errno != ECONNRESET ? xasprintf("cannot read: %m")
-						     : xstrdup("connection closed"));
+						     : xstrdup(IPC_CLOSED));
 		return;
 	}
 	ipc->in.len += got;
@@ -419,6 +426,11 @@ size_t ipc_backlog(const struct ipc *ipc)
 	return ipc ? ipc->out.len : 0;
 }
 
+void ipc_set_backlog_limit(struct ipc *ipc, size_t max)
+{
+	ipc->backlog_max = max;
+}
+
 void ipc_on_drained(struct ipc *ipc, void (*on_drained)(void *arg))
 {
 	ipc->on_drained = on_drained;
@@ -467,4 +479,9 @@ int ipc_wait(struct ipc *ipc, int timeout_ms)
 const char *ipc_error(const struct ipc *ipc)
 {
 	return ipc->error ? ipc->error : "no answer in time";
+}
+
+bool ipc_failed(const struct ipc *ipc)
+{
+	return ipc && ipc->error;
 }

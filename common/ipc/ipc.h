@@ -50,6 +50,7 @@ struct ipc_route {
 };
 
 /* Called once, from the loop, when the channel is of no more use. The owner then frees it. */
+#define IPC_CLOSED "connection closed" /* the `why` when the peer just left */
 typedef void ipc_close_fn(void *arg, const char *why);
 
 /*
@@ -78,6 +79,8 @@ void ipc_send_later(struct ipc *ipc, const ProtobufCMessage *body);
 
 /* Bytes not yet written. Whoever can be made to send without bound watches this. */
 size_t ipc_backlog(const struct ipc *ipc);
+/* Makes a backlog past `max` close the channel. */
+void ipc_set_backlog_limit(struct ipc *ipc, size_t max);
 /* Calls `on_drained` with the channel's arg whenever the backlog returns to zero. */
 void ipc_on_drained(struct ipc *ipc, void (*on_drained)(void *arg));
 /* Stops or resumes reading; messages already read are still delivered. */
@@ -90,6 +93,8 @@ void ipc_pause(struct ipc *ipc, bool paused);
 int ipc_wait(struct ipc *ipc, int timeout_ms);
 int ipc_drain(struct ipc *ipc, int timeout_ms);
 const char *ipc_error(const struct ipc *ipc);
+/* False for NULL. */
+bool ipc_failed(const struct ipc *ipc);
 
 /* "netd", "policyd" and so on. */
 const char *role_name(Role role);

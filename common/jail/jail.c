@@ -15,7 +15,6 @@
 #include "common/util.h"
 
 #define JAIL_DATA_MAX (8ULL << 30)
-#define JAIL_FILES_MAX (1 << 17)
 
 const struct jail_rule jail_base_rules[] = {
 	JAIL_ALLOW(brk, "malloc"),

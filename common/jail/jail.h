@@ -10,6 +10,8 @@
 
 /* What root's daemons run as. An ordinary user's keep that user's id, in a user namespace. */
 #define JAIL_UID 65534
+/* The most descriptors that a daemon may have, if the inherited hard limit allows so many. */
+#define JAIL_FILES_MAX (1 << 17)
 
 /* One permitted use of a system call. Any call that no rule covers kills the process. */
 struct jail_rule {
