@@ -11,6 +11,7 @@ enum tally {
 	TALLY_MALFORMED, /* dropped */
 	TALLY_OVERFLOW,	 /* past a limit */
 	TALLY_TIMEOUT,
+	TALLY_FAILURE, /* no resolver had a usable answer: an outage, or a CNAME loop */
 	TALLY_KINDS,
 };
 

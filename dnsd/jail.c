@@ -16,5 +16,7 @@ const struct jail_rule dnsd_jail[] = {
 		      "the same; never a signal"),
 	JAIL_ALLOW(dup3, "policyd's socket takes a placeholder's number"),
 	JAIL_ALLOW(getrandom, "query ids"),
+	JAIL_ALLOW(getpid, "libunbound notes who made a context"),
+	JAIL_ALLOW(time, "libunbound, where the vDSO cannot tell the time"),
 	{ 0 },
 };

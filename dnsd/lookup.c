@@ -108,6 +108,8 @@ static void report(void *arg, struct answer *answer)
 	stop_asking(lookup);
 	lookup->stage = STAGE_REPORTING;
 	lookup->reported_ms = now_ms();
+	if (lookup->answer.rcode == ns_r_servfail)
+		report_tally(lookup->dnsd, TALLY_FAILURE);
 
 	answer_addresses(&lookup->answer, &addrs);
 	message.n_addresses = addrs.len / sizeof(struct addr);

@@ -8,9 +8,10 @@
 #define FOLD_MS 50
 
 static const char *const tally_names[TALLY_KINDS] = {
-	[TALLY_MALFORMED] = "dns_malformed",
-	[TALLY_OVERFLOW] = "dns_overflow",
-	[TALLY_TIMEOUT] = "dns_timeouts",
+	[TALLY_MALFORMED] = "malformed",
+	[TALLY_OVERFLOW] = "overflow",
+	[TALLY_TIMEOUT] = "timeouts",
+	[TALLY_FAILURE] = "failures",
 };
 
 static void send_hits(void *arg, const struct question *question, uint32_t hits)

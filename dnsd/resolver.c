@@ -61,12 +61,12 @@ static const char *const options[][2] = {
 	{ "qname-minimisation:", "no" },
 	{ "rrset-roundrobin:", "no" },
 	{ "max-query-restarts:", TEXT_OF(ANSWER_CHAIN_MAX) },
-	/* It would answer these zones itself. */
+	/* It would answer these zones itself, and this interface ignores "nodefault". */
 	{ "unblock-lan-zones:", "yes" },
-	{ "local-zone:", "test. nodefault" },
-	{ "local-zone:", "home.arpa. nodefault" },
-	{ "local-zone:", "invalid. nodefault" },
-	{ "local-zone:", "onion. nodefault" },
+	{ "local-zone:", "test. transparent" },
+	{ "local-zone:", "home.arpa. transparent" },
+	{ "local-zone:", "invalid. transparent" },
+	{ "local-zone:", "onion. transparent" },
 	/* By default 16 unanswered names would hold up all others. */
 	{ "outgoing-range:", TEXT_OF(RESOLVER_QUERIES_MAX) },
 	{ "outgoing-num-tcp:", "8" },
