@@ -16,3 +16,16 @@ libdocument_a_SOURCES = \
 	common/document/shape.c common/document/shape.h \
 	common/document/text.c common/document/text.h \
 	common/document/token.c
+
+document_libs = libdocument.a libpolicy.a $(COMMON_LIBS) $(JANSSON_LIBS)
+policy_fixture = tests/unit/policy_fixture.c tests/unit/policy_fixture.h
+
+check_PROGRAMS += tests/unit/policy_engine tests/unit/policy_property tests/bench/decisions
+TESTS += tests/unit/policy_engine tests/unit/policy_property
+tests_unit_policy_engine_SOURCES = tests/unit/policy_engine.c $(policy_fixture)
+tests_unit_policy_engine_LDADD = libunit.a $(document_libs) $(CHECK_LIBS)
+tests_unit_policy_property_SOURCES = tests/unit/policy_property.c $(policy_fixture) \
+	tests/unit/policy_model.c tests/unit/policy_model.h
+tests_unit_policy_property_LDADD = libunit.a $(document_libs) $(CHECK_LIBS)
+tests_bench_decisions_SOURCES = tests/bench/decisions.c
+tests_bench_decisions_LDADD = $(document_libs)
