@@ -121,14 +121,15 @@ static int take_ip(struct netd *netd, const struct frame *frame, const struct et
 
 	if (packet_parse(ntohs(ether->ether_type), bytes, &packet))
 		return -EBADMSG;
-	if (is_oversized(netd, &packet) && !(frame->large && packet.protocol == IPPROTO_TCP))
+	/* libkrun lets its guest use offloads, and drops the header that says so. */
+	packet.offloaded = frame->offloaded || packet_is_unfinished(&packet);
+	if (is_oversized(netd, &packet) && !packet.offloaded)
 		return -EBADMSG;
 	if (!netd_family(netd, &packet.source)->offered)
 		return -EPROTONOSUPPORT;
 	if (!input_is_guest(netd, &packet.source) && !is_local(&packet.source))
 		return -EPERM;
 	neighbour_learn(netd, ether->ether_shost, &packet.source);
-	packet.offloaded = frame->offloaded;
 	if (packet_is_fragment(&packet)) {
 		int err = fragments_add(&netd->fragments, &packet, now_ms());
 

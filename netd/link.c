@@ -142,9 +142,9 @@ static void deliver(struct link *link, struct reader bytes)
 		.bytes = bytes,
 		.offloaded =
 			header.flags & (VIRTIO_NET_HDR_F_NEEDS_CSUM | VIRTIO_NET_HDR_F_DATA_VALID),
-		.large = kind == VIRTIO_NET_HDR_GSO_TCPV4 || kind == VIRTIO_NET_HDR_GSO_TCPV6,
 	};
-	if (bytes.len > FRAME_MAX || (kind && !frame.large))
+	if (bytes.len > FRAME_MAX ||
+	    (kind && kind != VIRTIO_NET_HDR_GSO_TCPV4 && kind != VIRTIO_NET_HDR_GSO_TCPV6))
 		counts_add(link->counts, COUNT_MALFORMED, 1);
 	else
 		link->handlers->on_frame(link->arg, &frame);

@@ -13,7 +13,6 @@ struct link;
 struct frame {
 	struct reader bytes;
 	bool offloaded; /* its checksum need not be checked, and may be unfinished */
-	bool large;	/* it stands for several TCP segments, so it may exceed the MTU */
 };
 
 struct link_handlers {

@@ -1,3 +1,10 @@
+# The pure parts, which the unit tests link too.
+noinst_LIBRARIES += libnetd.a
+libnetd_a_SOURCES = \
+	netd/fragment.c netd/fragment.h \
+	netd/limiter.c netd/limiter.h \
+	netd/packet.c netd/packet.h
+
 pkglibexec_PROGRAMS += netd/netd
 netd_netd_SOURCES = \
 	netd/counts.c netd/counts.h \
@@ -5,10 +12,8 @@ netd_netd_SOURCES = \
 	netd/dhcp.c netd/dhcp.h \
 	netd/dns.c netd/dns.h \
 	netd/flow.c netd/flow.h \
-	netd/fragment.c netd/fragment.h \
 	netd/input.c netd/input.h \
 	netd/jail.c \
-	netd/limiter.c netd/limiter.h \
 	netd/link.c netd/link.h \
 	netd/main.c \
 	netd/neighbour.c netd/neighbour.h \
@@ -16,9 +21,16 @@ netd_netd_SOURCES = \
 	netd/origin.c netd/origin.h \
 	netd/output.c netd/output.h \
 	netd/overrides.c netd/overrides.h \
-	netd/packet.c netd/packet.h \
 	netd/relay.c netd/relay.h \
 	netd/stack.c netd/stack.h \
 	netd/tcp.c netd/tcp.h \
 	netd/wire.c netd/wire.h
-netd_netd_LDADD = $(SLIRP_LIBS) $(COMMON_LIBS)
+netd_netd_LDADD = libnetd.a $(SLIRP_LIBS) $(COMMON_LIBS)
+
+netd_tests = tests/unit/net_fragment tests/unit/net_limiter tests/unit/net_packet
+check_PROGRAMS += $(netd_tests)
+TESTS += $(netd_tests)
+NETD_TEST_LIBS = libunit.a libnetd.a $(COMMON_LIBS) $(CHECK_LIBS)
+tests_unit_net_fragment_LDADD = $(NETD_TEST_LIBS)
+tests_unit_net_limiter_LDADD = $(NETD_TEST_LIBS)
+tests_unit_net_packet_LDADD = $(NETD_TEST_LIBS)

@@ -234,12 +234,28 @@ static size_t checksum_at(const struct packet *packet)
 	return packet->protocol == IPPROTO_UDP ? UDP_CHECKSUM_AT : ICMP_CHECKSUM_AT;
 }
 
+static struct reader checksum_field(const struct packet *packet)
+{
+	struct reader payload = packet->payload;
+
+	reader_take(&payload, checksum_at(packet));
+	return reader_take(&payload, sizeof(uint16_t));
+}
+
+bool packet_is_unfinished(const struct packet *packet)
+{
+	struct reader field = checksum_field(packet);
+
+	return (packet->protocol == IPPROTO_TCP || packet->protocol == IPPROTO_UDP) &&
+	       !packet_is_fragment(packet) &&
+	       reader_u16(&field) == ntohs(pseudo_header_sum(packet));
+}
+
 bool packet_verify(const struct packet *packet)
 {
-	struct reader field = packet->payload;
-
-	reader_take(&field, checksum_at(packet));
+	struct reader field = checksum_field(packet);
 	bool absent = reader_u16(&field) == 0 && packet->protocol == IPPROTO_UDP;
+
 	if (field.failed)
 		return false;
 	if (packet->offloaded || (absent && addr_is_ipv4(&packet->source)))

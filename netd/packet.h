@@ -64,6 +64,9 @@ size_t packet_write_header(const struct packet *packet, uint8_t out[PACKET_HEADE
 /* Writes the header, without a checksum, so that it ends at `data`. Returns where it starts. */
 uint8_t *segment_write_header(const struct segment *segment, uint8_t *data);
 
+/* Whether a TCP or UDP checksum covers the addresses alone, as when it is left to a device. */
+bool packet_is_unfinished(const struct packet *packet);
+
 /* Whether the checksum of a TCP, UDP or ICMP payload is right. */
 bool packet_verify(const struct packet *packet);
 
