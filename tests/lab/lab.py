@@ -39,11 +39,16 @@ class Lab(contextlib.ExitStack):
         self.origin = services.origin
         self.host = Namespace(None, self)
         self.world = Namespace("world", self)
+        self._services = services
         self._serial = services.serial
         # Every user can write here.
         self.tmp = Path(tempfile.mkdtemp(prefix="tmp-", dir=plan.HOME))
         self.tmp.chmod(0o1777)
         self.callback(shutil.rmtree, self.tmp)
+
+    def nested(self) -> "Lab":
+        """For things that end sooner than this one's."""
+        return Lab(self._services)
 
     def file(self, content: Union[str, bytes, Document], name: str = "") -> Path:
         """A new file in `tmp`. A mapping is written as JSON."""

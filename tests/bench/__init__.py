@@ -1,0 +1,1 @@
+"""The benchmark: Postern and its peers in one lab, in turn. See docs/performance.md."""
