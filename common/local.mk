@@ -1,10 +1,12 @@
 noinst_LIBRARIES += libcommon.a
 libcommon_a_SOURCES = \
 	common/addr.c common/addr.h \
+	common/adopt.c common/adopt.h \
 	common/arena.c common/arena.h \
 	common/buf.c common/buf.h \
 	common/daemon.c common/daemon.h \
 	common/hostname.c common/hostname.h \
+	common/ipc/answer.c common/ipc/answer.h \
 	common/ipc/ipc.c common/ipc/ipc.h \
 	common/jail/jail.c common/jail/jail.h \
 	common/jail/spawn.c \
@@ -15,5 +17,6 @@ libcommon_a_SOURCES = \
 	common/rundir.c common/rundir.h \
 	common/sealed.c common/sealed.h \
 	common/table.c common/table.h \
+	common/tally.c common/tally.h \
 	common/timer.h \
 	common/util.c common/util.h

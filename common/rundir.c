@@ -1,6 +1,7 @@
 #include "common/rundir.h"
 
 #include <ctype.h>
+#include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -43,6 +44,31 @@ char *rundir_own(void)
 	return session ? xasprintf("%s/postern", session) : xasprintf("/tmp/postern-%u", geteuid());
 }
 
+char *rundir_socket(const char *dir, const char *name)
+{
+	return xasprintf("%s/%s" RUNDIR_SUFFIX, dir, name);
+}
+
+void rundir_each(const char *dir, void (*visit)(const char *dir, const char *name, void *arg),
+		 void *arg)
+{
+	struct dirent **entries = NULL;
+	int count = scandir(dir, &entries, NULL, versionsort);
+
+	for (int i = 0; i < count; i++) {
+		char *name = entries[i]->d_name;
+		char *suffix = strrchr(name, '.');
+
+		if (suffix && strcmp(suffix, RUNDIR_SUFFIX) == 0) {
+			*suffix = '\0';
+			if (sandbox_name_valid(name))
+				visit(dir, name, arg);
+		}
+		free(entries[i]);
+	}
+	free(entries);
+}
+
 static int unix_socket(const char *path, int type,
 		       int (*aim)(int fd, const struct sockaddr_un *address))
 {
@@ -73,21 +99,40 @@ int unix_connect(const char *path, int type)
 }
 
 /* Knocks as a datagram socket, which a live listener refuses by type without noticing. */
-static bool is_abandoned(const char *path)
+bool unix_clear(const char *path)
 {
 	struct stat file;
 
 	if (lstat(path, &file) || !S_ISSOCK(file.st_mode))
 		return false;
 	AUTO_FD int fd = unix_connect(path, SOCK_DGRAM);
-	return fd == -ECONNREFUSED;
+	return fd == -ECONNREFUSED && unlink(path) == 0;
 }
 
 int unix_bind(const char *path, int type)
 {
 	int fd = unix_socket(path, type, bind_to);
 
-	if (fd == -EADDRINUSE && is_abandoned(path) && unlink(path) == 0)
+	if (fd == -EADDRINUSE && unix_clear(path))
 		fd = unix_socket(path, type, bind_to);
 	return fd;
+}
+
+int unix_peer(int fd, uid_t *uid)
+{
+	struct ucred peer;
+	socklen_t len = sizeof(peer);
+
+	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len))
+		return -errno;
+	*uid = peer.uid;
+	return 0;
+}
+
+int unix_accept(int listener, uid_t *uid)
+{
+	AUTO_FD int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+	int err = fd < 0 ? -errno : unix_peer(fd, uid);
+
+	return err ? err : fd_move(&fd);
 }

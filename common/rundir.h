@@ -2,7 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
+#include <sys/types.h>
 
 #define RUNDIR_SYSTEM "/run/postern"
 #define RUNDIR_SERVICE "posternd"
@@ -22,7 +22,19 @@ const char *rundir_system(void);
  */
 char *rundir_own(void);
 
+/* The control socket of that sandbox. The caller frees it. */
+char *rundir_socket(const char *dir, const char *name);
+/* Calls `visit` with each sandbox that has a socket there, in the order of their names. */
+void rundir_each(const char *dir, void (*visit)(const char *dir, const char *name, void *arg),
+		 void *arg);
+
 /* Each returns a Unix socket of that type, with close-on-exec, or a negative errno. */
 int unix_connect(const char *path, int type);
 /* Listens if the type allows. Replaces a socket file that nobody is behind; else -EADDRINUSE. */
 int unix_bind(const char *path, int type);
+/* Also tells the peer's user. */
+int unix_accept(int listener, uid_t *uid);
+/* Returns 0 or a negative errno. */
+int unix_peer(int fd, uid_t *uid);
+/* Removes a socket file that nobody is behind, and returns whether it did. */
+bool unix_clear(const char *path);

@@ -59,6 +59,18 @@ void sealed_unmap(struct reader *mapped)
 	*mapped = reader_of("", 0);
 }
 
+bool sealed_equal(int a, int b)
+{
+	struct reader first = { 0 };
+	struct reader second = { 0 };
+	bool equal = !sealed_map(a, SIZE_MAX, &first) && !sealed_map(b, SIZE_MAX, &second) &&
+		     first.len == second.len && memcmp(first.data, second.data, first.len) == 0;
+
+	sealed_unmap(&first);
+	sealed_unmap(&second);
+	return equal;
+}
+
 bool sealed_is_sealed(int fd)
 {
 	int seals = fcntl(fd, F_GET_SEALS);

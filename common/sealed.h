@@ -18,5 +18,8 @@ int sealed_pack(const ProtobufCMessage *message);
 int sealed_map(int fd, size_t max, struct reader *out);
 void sealed_unmap(struct reader *mapped);
 
+/* Whether both can be mapped, and hold the same bytes. */
+bool sealed_equal(int a, int b);
+
 /* Whether nobody can change or shrink `fd`. Whoever takes one from a user asks this first. */
 bool sealed_is_sealed(int fd);

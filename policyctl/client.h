@@ -20,6 +20,7 @@ enum {
 struct client {
 	struct ipc *ipc;
 	char *name;
+	int patience_ms;
 	struct arena arena;
 	const Reservation *reservation;
 	const Description *description;
@@ -35,8 +36,14 @@ struct client {
 void client_free(struct client *client);
 DEFINE_AUTO(struct client *, client_free)
 
-/* Connects to the sandbox of that name. */
+/* Connects to the sandbox of that name: one of the user's own, or one of posternd's. */
 struct client *client_open(const char *name);
+/* The same, and in one folder only. Both return 0 or a negative errno instead of exiting. */
+int client_find(const char *name, struct client **out);
+int client_connect(const char *dir, const char *name, struct client **out);
+/* Connects to posternd, about the sandbox of that name. */
+struct client *client_open_service(const char *name);
+void client_check_name(const char *name);
 
 /*
  * Each begins a new sandbox, and returns with client->reservation set: through posternd, in any
@@ -51,9 +58,18 @@ const char *client_try(struct client *client, const ProtobufCMessage *request, c
 void client_call(struct client *client, const ProtobufCMessage *request, const int *fds,
 		 size_t n_fds);
 
-/* Also fills client->fds. */
-const Description *client_describe(struct client *client);
+/* Waits for the Done of a request that is already sent. Returns the error or NULL. */
+const char *client_await(struct client *client);
 
-/* Asks on a connection of its own, and calls `on_row` with each object, which is borrowed. */
-void client_query(const char *name, Query__Kind kind, void (*on_row)(json_t *row, void *arg),
+/* Also fills client->fds, which the next two read. The first maps one; the second unpacks. */
+const Description *client_describe(struct client *client);
+struct reader client_map(const struct client *client, int which);
+const Policy *client_policy(struct client *client);
+
+/* Uses the connection up. Returns the error or NULL. */
+const char *client_try_query(struct client *client, Query__Kind kind,
+			     void (*take_row)(json_t *row, void *arg), void *arg);
+
+/* Asks on a connection of its own, and calls `take_row` with each object, which is borrowed. */
+void client_query(const char *name, Query__Kind kind, void (*take_row)(json_t *row, void *arg),
 		  void *arg);

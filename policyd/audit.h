@@ -1,9 +1,9 @@
 /* Making audit records, and the totals that policyctl asks for. */
 #pragma once
 
+#include "common/tally.h"
 #include "policyd/fields.h"
 #include "policyd/policyd.h"
-#include "policyd/tally.h"
 
 struct audit_totals {
 	struct tally counters;

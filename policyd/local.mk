@@ -19,6 +19,5 @@ policyd_policyd_SOURCES = \
 	policyd/site.c policyd/site.h \
 	policyd/sockets.c policyd/sockets.h \
 	policyd/stop.c policyd/stop.h \
-	policyd/tally.c policyd/tally.h \
 	policyd/trail.c policyd/trail.h
 policyd_policyd_LDADD = libpolicy.a $(COMMON_LIBS)

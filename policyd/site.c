@@ -5,8 +5,9 @@
 #include "policyd/site.h"
 
 #include <errno.h>
-#include <ifaddrs.h>
 #include <linux/rtnetlink.h>
+
+#include "common/own_addrs.h"
 
 struct site {
 	struct policy_site view;
@@ -40,16 +41,9 @@ static bool has_changed(const struct site *site)
 /* Without the list the host's addresses would pass for public ones, so there is no going on. */
 static void read_addresses(struct site *site)
 {
-	struct ifaddrs *all;
-	struct endpoint own;
-
-	if (getifaddrs(&all))
-		die("cannot list the host's addresses: %m");
 	buf_free(&site->addrs);
-	for (const struct ifaddrs *each = all; each; each = each->ifa_next)
-		if (each->ifa_addr && endpoint_from_sockaddr(each->ifa_addr, &own) == 0)
-			buf_add(&site->addrs, &own.addr, sizeof(own.addr));
-	freeifaddrs(all);
+	if (own_addrs_read(&site->addrs))
+		die("cannot list the host's addresses: %m");
 	site->view.host_addrs = (const struct addr *)site->addrs.data;
 	site->view.n_host_addrs = site->addrs.len / sizeof(struct addr);
 	site->known = true;

@@ -1,4 +1,4 @@
-/* Counts by key, bounded in number: counters, denials, learned rules. */
+/* Counts by key, bounded in number. */
 #pragma once
 
 #include "common/reader.h"
@@ -21,6 +21,7 @@ struct tally {
 /* Returns the entry, or NULL if it is new and the tally is full. */
 struct tally_entry *tally_add(struct tally *tally, struct reader key, uint64_t amount);
 void tally_clear(struct tally *tally);
+#define AUTO_TALLY __attribute__((cleanup(tally_clear)))
 
 static inline struct tally_entry *tally_entry(struct table_node *node)
 {

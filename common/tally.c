@@ -1,4 +1,4 @@
-#include "policyd/tally.h"
+#include "common/tally.h"
 
 #include <stdlib.h>
 

@@ -1,0 +1,15 @@
+/* The guest's link: awaiting a VMM, and handing its connection to netd. */
+#pragma once
+
+#include "posternd/monitor/monitor.h"
+
+struct attachment *attachment_new(void);
+
+/* Once the sandbox is known. Returns NULL, or an error for the caller to free. */
+char *attachment_open(struct monitor *monitor);
+/* Gives netd the link, if both are there. */
+void attachment_send(const struct monitor *monitor);
+/* Lets go of a VMM that has gone, and awaits the next. */
+void attachment_detached(struct monitor *monitor);
+/* For good. */
+void attachment_cut(struct monitor *monitor);
