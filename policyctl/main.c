@@ -15,7 +15,23 @@ struct command {
 	const char *details; /* may be NULL */
 };
 
+static const char attach_help[] =
+	"ATTACH is one of:\n"
+	"  --stream PATH                  listen for QEMU's or libkrun's stream socket\n"
+	"  --dgram PATH                   one frame per datagram (QEMU, libkrun, vfkit)\n"
+	"  --fd N                         an inherited socket or tap\n"
+	"  --netns PATH                   a configured interface in that namespace\n"
+	"  --netns PATH --vmm-tap IFNAME  a tap there for a VMM to open\n";
+
 static const struct command commands[] = {
+	{ "run", run_main, "[POLICY] [--name NAME] [--audit FILE] [--hide PATH] -- COMMAND...",
+	  "run a command behind a sandbox of its own", NULL },
+	{ "add", add_main, "NAME [POLICY] ATTACH [--slot N] [--label K=V] [--audit FILE]",
+	  "make a sandbox for a VM or a container", attach_help },
+	{ "env", env_main, "NAME [--format sh|msb|cloud-init] [--json]",
+	  "print what the guest needs to know", NULL },
+	{ "ca", ca_main, "(NAME [--bundle] [--json] | --create DIR)",
+	  "print a sandbox's CA certificate, or make a CA", NULL },
 	{ 0 },
 };
 

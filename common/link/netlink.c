@@ -1,4 +1,4 @@
-/* Builds rtnetlink requests. Only the kernel answers, and only its error code is read. */
+/* Builds rtnetlink requests. Only the kernel answers, and is believed. */
 #include "common/link/netlink.h"
 
 #include <arpa/inet.h>
@@ -13,6 +13,7 @@
 #include "common/util.h"
 
 #define CREATE (NLM_F_CREATE | NLM_F_EXCL)
+#define DUMP_PIECE_MAX 32768
 #define INGRESS_HANDLE TC_H_MAKE(TC_H_INGRESS, 0)
 
 /* Every request below has a fixed shape, and the largest takes under half of this. */
@@ -228,4 +229,43 @@ int netlink_redirect(int netlink, int from, int to)
 	put_redirect_action(&message, to);
 	close_attribute(&message, options);
 	return ask(netlink, &message);
+}
+
+static bool leads_out(const struct nlmsghdr *header)
+{
+	const struct rtmsg *route = NLMSG_DATA(header);
+	int len = RTM_PAYLOAD(header);
+
+	if (route->rtm_type != RTN_UNICAST || route->rtm_table == RT_TABLE_LOCAL)
+		return false;
+	for (const struct rtattr *at = RTM_RTA(route); RTA_OK(at, len); at = RTA_NEXT(at, len)) {
+		const struct in6_addr *to = RTA_DATA(at);
+
+		if (at->rta_type == RTA_DST && route->rtm_family == AF_INET6)
+			return !IN6_IS_ADDR_LINKLOCAL(to) && !IN6_IS_ADDR_LOOPBACK(to);
+	}
+	return true;
+}
+
+bool netlink_has_route(int family)
+{
+	AUTO(free) struct nlmsghdr *piece = xmalloc(DUMP_PIECE_MAX);
+	AUTO_FD int netlink = netlink_open();
+	struct rtmsg all = { .rtm_family = family };
+	union message message;
+	ssize_t len;
+
+	begin(&message, RTM_GETROUTE, NLM_F_DUMP, &all, sizeof(all));
+	if (send(netlink, &message, message.header.nlmsg_len, 0) < 0)
+		return false;
+	while ((len = recv(netlink, piece, DUMP_PIECE_MAX, 0)) > 0) {
+		for (struct nlmsghdr *at = piece; NLMSG_OK(at, len); at = NLMSG_NEXT(at, len)) {
+			if (at->nlmsg_type != RTM_NEWROUTE)
+				return false;
+			/* A kernel without the family answers with the routes of all others. */
+			if (((struct rtmsg *)NLMSG_DATA(at))->rtm_family == family && leads_out(at))
+				return true;
+		}
+	}
+	return false;
 }

@@ -22,3 +22,6 @@ int netlink_add_default_route(int netlink, int index, const struct addr *gateway
 
 /* From now on every frame that arrives on `from` leaves by `to`, and goes nowhere else. */
 int netlink_redirect(int netlink, int from, int to);
+
+/* Whether any table has a route of this family that leads past the link-local addresses. */
+bool netlink_has_route(int family);
