@@ -8,7 +8,8 @@
 #include <getopt.h>
 #include <stdio.h>
 
-#include "common/buf.h"
+#include "common/reader.h"
+#include "common/util.h"
 #include "proto/policy.pb-c.h"
 
 /* A command's own long options stay below LOAD_OPTION_POLICY. */
@@ -114,5 +115,3 @@ Interface *load_interface(struct loaded *loaded, uint32_t slot, bool ipv4, bool 
 /* For people: the rules in the order that they are judged, then the settings. The policy is valid.
  */
 void print_policy(FILE *out, const Policy *policy);
-/* One line, with '?' for all but printable ASCII. */
-void print_inert(FILE *out, const struct buf *line);

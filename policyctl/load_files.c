@@ -19,6 +19,7 @@
 
 struct reader private_read(struct document *doc, const char *place, const char *path, size_t max)
 {
+	/* cppcheck-suppress invalidFunctionArg ; it does not know MAP_ANONYMOUS */
 	uint8_t *data =
 		mmap(NULL, max + 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 	AUTO_FD int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);

@@ -6,6 +6,7 @@
 #include "policyctl/policyctl.h"
 
 const char load_help[] =
+	"POLICY\n"
 	"  --policy FILE          a policy document; see postern-policy(5)\n"
 	"  --template FILE        a document beneath the policy\n"
 	"  --net-rule TOKEN,...   allow|deny[:DIRECTION]@TARGET[:PROTO[:PORTS]], judged first\n"
@@ -83,9 +84,10 @@ static json_int_t cut_port(char *text)
 static void add_port(json_t *list, const char *flag, char *item)
 {
 	AUTO(free) char *bind = xstrdup(item);
-	char *protocol = bind;
+	char *protocol = strchr(bind, '/');
 
-	strsep(&protocol, "/");
+	if (protocol)
+		*protocol++ = '\0';
 	json_int_t guest_port = cut_port(bind), host_port = cut_port(bind);
 	if (!guest_port || !host_port ||
 	    (protocol && strcmp(protocol, "tcp") != 0 && strcmp(protocol, "udp") != 0))

@@ -24,6 +24,8 @@ void expect_operands(int argc, int least, int most);
 /* Replaces whatever a terminal could take for a command. */
 void make_inert(char *text);
 
+extern const char check_help[];
+
 /* Each gets its own name as argv[0] and returns the exit status. */
 int add_main(int argc, char **argv);
 int allow_main(int argc, char **argv);

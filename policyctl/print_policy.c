@@ -1,24 +1,16 @@
 /* A Policy for people. Its text may come from another user, so it is printed inert. */
-#include <ctype.h>
-
 #include "common/document/text.h"
 #include "policyctl/load.h"
+#include "policyctl/policyctl.h"
 
 #define RULE_COLUMN 56
-
-void print_inert(FILE *out, const struct buf *line)
-{
-	for (size_t i = 0; i < line->len; i++)
-		putc(isprint(line->data[i]) ? line->data[i] : '?', out);
-	putc('\n', out);
-}
 
 static void print_line(FILE *out, struct buf *line, const char *origin)
 {
 	if (origin)
 		buf_printf(line, "%*s  # %s", MAX(RULE_COLUMN - (int)line->len, 0), "", origin);
-	fputs("  ", out);
-	print_inert(out, line);
+	make_inert((char *)buf_text(line));
+	fprintf(out, "  %s\n", buf_text(line));
 	line->len = 0;
 }
 

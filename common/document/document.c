@@ -109,7 +109,11 @@ static void name_place(struct cursor *at, bool in_list)
 	}
 	/* Most people write the secrets as a plain list. */
 	const char *path = strcmp(at->path, "secrets.secrets") == 0 ? "secrets" : at->path;
-	if (in_list)
+	if (in_list && at->doc->layers[at->layer].had_map && strcmp(path, "rules") == 0)
+		snprintf(at->place, sizeof(at->place), "%.200s: rules.%.260s", name,
+			 text_at(at->value, "name", MAPPED_RULE_PREFIX) +
+				 strlen(MAPPED_RULE_PREFIX));
+	else if (in_list)
 		snprintf(at->place, sizeof(at->place), "%.400s: %s[%zu]", name, path, at->index);
 	else
 		snprintf(at->place, sizeof(at->place), "%.400s: %s", name, path);

@@ -31,6 +31,7 @@
 #define MTU_MAX 65520
 
 #define DOCUMENT_PLACE_MAX 512
+#define MAPPED_RULE_PREFIX "e2b-transform-"
 
 /* An earlier layer's scalars win, and its rules come first. */
 enum layer {
@@ -46,6 +47,7 @@ struct document {
 	struct {
 		const char *name;
 		json_t *json; /* in snake_case, with no nulls, `network` or E2B's map; or NULL */
+		bool had_map; /* its request rules were E2B's map */
 	} layers[LAYER_COUNT];
 	char *error;
 	struct buf warnings; /* lines */

@@ -15,19 +15,19 @@
 #define SHORT_LIST_MAX 64
 #define BUCKET_MAX (1LL << 40)
 
-static const struct shape flag = { "true or false", .boolean = true };
-static const struct shape text = { "a string", .text = true };
-static const struct shape verbatim = { "a string", .verbatim = true };
+static const struct shape flag = { .expected = "true or false", .boolean = true };
+static const struct shape text = { .expected = "a string", .text = true };
+static const struct shape verbatim = { .expected = "a string", .verbatim = true };
 static const struct shape port = { .integer = true, .min = 1, .max = UINT16_MAX };
 static const struct shape action = { WORDS("allow", "deny") };
 static const struct shape names = { .items = &text, .max_items = LIST_ENTRIES_MAX };
 
 static const struct shape rule = {
-	"a token such as \"allow@example.com\", or an object",
+	.expected = "a token such as \"allow@example.com\", or an object",
 	.text = true,
 	KEYS(KEY("direction", SHAPE(WORDS("egress", "ingress", "any"))),
 	     KEY("destination", SHAPE(
-		"\"any\", or an object with one of cidr, domain, domain_suffix, group",
+		.expected = "\"any\", or an object with one of cidr, domain, domain_suffix, group",
 		WORDS("any"),
 		.one_key = true,
 		KEYS(KEY("cidr", &text),
@@ -46,7 +46,7 @@ static const struct shape source_kind = { WORDS("env", "file") };
 static const struct shape injection = {
 	KEYS(KEY("header", &text, REQUIRED),
 	     KEY("secret", SHAPE(
-		"a value, a source or {\"ref\": VARIABLE}",
+		.expected = "a value, a source or {\"ref\": VARIABLE}",
 		.verbatim = true,
 		KEYS(KEY("ref", &text),
 		     KEY("kind", &source_kind),
@@ -71,7 +71,7 @@ static const struct shape request_rule = {
 };
 
 static const struct shape request_rules = {
-	"a list of rules, or a map from hosts to transforms",
+	.expected = "a list of rules, or a map from hosts to transforms",
 	.items = &request_rule,
 	.max_items = REQUEST_RULES_MAX,
 	.values = LIST(OBJECT(KEY("transform", OBJECT(KEY("headers", SHAPE(.values = &verbatim))))),
@@ -106,7 +106,7 @@ static const struct shape tls = {
 };
 
 static const struct shape hosts = {
-	.items = SHAPE("a name, *.name, \"any\", or an object with one of exact, wildcard",
+	.items = SHAPE(.expected = "a name, *.name, \"any\", or an object with one of exact, wildcard",
 		       .text = true,
 		       .one_key = true,
 		       KEYS(KEY("exact", &text, .alias = "Exact"),
@@ -115,7 +115,7 @@ static const struct shape hosts = {
 };
 
 static const struct shape on_violation = {
-	"block, block-and-log, block-and-terminate or {\"passthrough\": [HOST]}",
+	.expected = "block, block-and-log, block-and-terminate or {\"passthrough\": [HOST]}",
 	WORDS("block", "block-and-log", "block-and-terminate"),
 	KEYS(KEY("passthrough", &hosts, REQUIRED, .alias = "Passthrough")),
 };
@@ -130,7 +130,7 @@ static const struct shape secret = {
 	     KEY("placeholder", &text),
 	     KEY("allowed_hosts", &hosts, REQUIRED),
 	     KEY("injection", OBJECT(
-		KEY("headers", SHAPE("true, false or a list of names", .boolean = true,
+		KEY("headers", SHAPE(.expected = "true, false or a list of names", .boolean = true,
 				     .items = &text, .max_items = SHORT_LIST_MAX)),
 		KEY("basic_auth", &flag),
 		KEY("query_params", &flag),
@@ -140,7 +140,7 @@ static const struct shape secret = {
 };
 
 static const struct shape secrets = {
-	"a list, or an object with secrets and on_violation",
+	.expected = "a list, or an object with secrets and on_violation",
 	.items = &secret,
 	.max_items = SECRETS_MAX,
 	KEYS(KEY("secrets", LIST(&secret, SECRETS_MAX)), KEY("on_violation", &on_violation)),
@@ -154,7 +154,7 @@ static const struct shape published_port = {
 };
 
 static const struct shape interface = {
-	KEYS(KEY("mac", SHAPE("a string such as \"02:00:00:00:00:01\", or six numbers",
+	KEYS(KEY("mac", SHAPE(.expected = "a string such as \"02:00:00:00:00:01\", or six numbers",
 			      .text = true, .items = NUMBER(0, UINT8_MAX))),
 	     KEY("mtu", NUMBER(MTU_MIN, MTU_MAX)),
 	     KEY("ipv4_address", &text),

@@ -48,7 +48,7 @@ static void fail_on_syntax(struct document *doc, const char *name, json_error_t 
 	document_fail(doc, "%s: line %d, column %d: %s; %s", name, error->line, error->column,
 		      code == json_error_null_character ? "a string holds NUL" : error->text,
 		      code == json_error_duplicate_key ? "keep one"
-						       : "a policy is one JSON object");
+						       : "a policy is one object in strict JSON");
 }
 
 void document_parse_layer(struct document *doc, enum layer layer, const char *name,
@@ -80,7 +80,7 @@ static json_t *rule_of_transforms(const char *host, const json_t *transforms)
 		json_object_foreach(json_at(transform, "transform.headers"), header, value)
 			json_array_append_new(
 				inject, json_pack("{ss sO}", "header", header, "secret", value));
-	return json_pack("{s:s+ s:{ss ss} s:{sb so}}", "name", "e2b-transform-", host, "match",
+	return json_pack("{s:s+ s:{ss ss} s:{sb so}}", "name", MAPPED_RULE_PREFIX, host, "match",
 			 "scheme", "https", "host", host, "action", "allow", true, "inject",
 			 inject);
 }
@@ -126,6 +126,7 @@ void document_set_layer(struct document *doc, enum layer layer, const char *name
 		json_auto_t *checked = shape_conform(doc, name, &policy_shape, listed);
 
 		json_object_update(out, checked);
+		doc->layers[layer].had_map = true;
 	}
 	if (doc->error)
 		return;

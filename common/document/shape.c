@@ -136,6 +136,15 @@ static json_t *conform_string(struct walk *walk, const struct shape *shape, cons
 			    : json_incref(trimmed);
 }
 
+/* Some tools write 443 as 443.0. A double holds every number that a shape allows. */
+static json_t *conform_number(struct walk *walk, const struct shape *shape, double number)
+{
+	if (!shape->integer || number < shape->min || number > shape->max ||
+	    number != (json_int_t)number)
+		return mistyped(walk, shape, "this number");
+	return json_integer((json_int_t)number);
+}
+
 static json_t *conform_list(struct walk *walk, const struct shape *shape, const json_t *json)
 {
 	json_t *out = json_array();
@@ -234,8 +243,6 @@ static json_t *conform_object(struct walk *walk, const struct shape *shape, cons
 
 static json_t *conform(struct walk *walk, const struct shape *shape, const json_t *json)
 {
-	json_int_t number = json_integer_value(json);
-
 	switch (json_typeof(json)) {
 	case JSON_OBJECT:
 		return shape->keys || shape->values ? conform_object(walk, shape, json)
@@ -248,11 +255,8 @@ static json_t *conform(struct walk *walk, const struct shape *shape, const json_
 			       ? conform_string(walk, shape, json)
 			       : mistyped(walk, shape, "a string");
 	case JSON_INTEGER:
-		return shape->integer && number >= shape->min && number <= shape->max
-			       ? json_integer(number)
-			       : mistyped(walk, shape, "this number");
 	case JSON_REAL:
-		return mistyped(walk, shape, "a fraction");
+		return conform_number(walk, shape, json_number_value(json));
 	case JSON_NULL:
 		return mistyped(walk, shape, "null");
 	default:

@@ -200,8 +200,9 @@ Rule *parse_token(struct document *doc, const char *place, const char *text)
 	rule->target = take_target(&token, target);
 	if (filters)
 		take_filters(&token, filters);
-	if (rule->target)
-		check_filters(&token);
+	if (!rule->target)
+		return NULL;
+	check_filters(&token);
 	rule->text = document_copy(doc, text);
 	return doc->error ? NULL : with_lookups_unified(rule);
 }
@@ -246,7 +247,7 @@ Rule *parse_rule_object(struct document *doc, const char *place, const json_t *j
 		if (rule->ports[2 * i] > rule->ports[2 * i + 1])
 			document_fail(doc, "%s.ports[%zu]: start is past end; swap them", place, i);
 	}
-	if (doc->error)
+	if (!rule->target || doc->error)
 		return NULL;
 	rule_text(&text, rule);
 	rule->text = arena_copy(&doc->arena, reader_of(text.data, MIN(text.len, TOKEN_MAX)));

@@ -226,7 +226,7 @@ static void add_request_rule(struct ruleset *rules, const RequestRule *rule, ran
 			add_ruled_name(rules, rule, names, rank, false);
 	} else if (names) {
 		add_ruled_name(rules, rule, names, rank, true);
-	} else if (rule->host) {
+	} else if (rule->host && rule->sni) {
 		add_ruled_name(rules, rule, rule->host->name, rank, false);
 		add_ruled_name(rules, rule, rule->sni, rank, false);
 	} else {
