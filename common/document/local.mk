@@ -29,3 +29,15 @@ tests_unit_policy_property_SOURCES = tests/unit/policy_property.c $(policy_fixtu
 tests_unit_policy_property_LDADD = libunit.a $(document_libs) $(CHECK_LIBS)
 tests_bench_decisions_SOURCES = tests/bench/decisions.c
 tests_bench_decisions_LDADD = $(document_libs)
+
+dist_man_MANS += man/postern-policy.5
+policydocdir = $(docdir)
+dist_policydoc_DATA = docs/migrating.md docs/policy.schema.json
+examplesdir = $(docdir)/examples
+dist_examples_DATA = \
+	examples/README.md \
+	examples/coding-agent.json \
+	examples/fixed-addresses.json \
+	examples/offline.json \
+	examples/one-api-path.json \
+	examples/package-registries.json
