@@ -1,1 +1,1 @@
-EXTRA_DIST += dev .ci tests
+EXTRA_DIST += dev .ci tests docs

@@ -5,7 +5,7 @@ import time
 from dataclasses import dataclass
 from typing import Callable, Iterator, Optional, Sequence
 
-from lab import DAEMONS, Lab, Namespace, proc_fields, pss, stop
+from lab import DAEMONS, Lab, Namespace, plan, proc_fields, pss, stop
 
 from .loads import Https, timed, wrk
 from .measure import SUBJECT, Figure, Options, Row, Series, Target, attempt, cpu_seconds
@@ -69,6 +69,19 @@ def commands(name: str, lab: Lab, options: Options) -> Iterator[Figure]:
         command = ["policyctl", *arguments.split()]
         yield timings(name, title, options, Target(most=most),
                       {SUBJECT: functools.partial(timed, lab.host, command)})
+
+
+def decisions(name: str, lab: Lab, options: Options) -> Iterator[Figure]:
+    """The policy engine alone: decisions.c."""
+    program = plan.SOURCE / "build/tests/bench/decisions"
+    runs = [{contender: lab.host.run([program, entries]).json()
+             for contender, entries in [(SUBJECT, 100000), ("without", 10)]}
+            for _ in range(options.runs)]
+    for kind in "address", "name", "lookup", "request":
+        series = {contender: Series([run[contender][f"{kind}_ns"] for run in runs])
+                  for contender in runs[0]}
+        yield Figure(name, f"One {kind} decision under 100,000 entries, against 10", "ns",
+                     "unpinned", Target(), series)
 
 
 def churn(name: str, lab: Lab, _: Options) -> Iterator[Figure]:
@@ -165,5 +178,6 @@ def footprint(name: str, lab: Lab, options: Options) -> Iterator[Figure]:
                  results)
 
 
-ROWS: dict[str, Row] = {"start": start, "commands": commands, "churn": churn, "memory": footprint,
+ROWS: dict[str, Row] = {"start": start, "commands": commands, "decisions": decisions,
+                        "churn": churn, "memory": footprint,
                         "fleet-200": fleet(200), "fleet-1000": fleet(1000)}

@@ -1,12 +1,18 @@
 """Waiting for a condition, which is how tests stay right on a loaded machine."""
 import time
-from typing import Callable, Optional, TypeVar
+from typing import Any, Callable, Optional, TypeVar, overload
 
 T = TypeVar("T")
 PATIENCE = 30.0
 
 
-def wait_for(probe: Callable[[], Optional[T]], what: str = "", timeout: float = PATIENCE) -> T:
+@overload
+def wait_for(probe: Callable[[], Optional[T]], what: str = ..., timeout: float = ...) -> T: ...
+@overload
+def wait_for(probe: Callable[[], Any], what: str = ..., timeout: float = ...) -> Any: ...
+
+
+def wait_for(probe: Callable[[], Any], what: str = "", timeout: float = PATIENCE) -> Any:
     """Returns the first true value that `probe` gives."""
     deadline = time.monotonic() + timeout
     pause = 0.002
