@@ -33,7 +33,7 @@ static const struct command commands[] = {
 	{ "ca", ca_main, "(NAME [--bundle] [--json] | --create DIR)",
 	  "print a sandbox's CA certificate, or make a CA", NULL },
 	{ "check", check_main, "[POLICY | --sandbox NAME] [PROBE] [--json] TARGET",
-	  "Say what a policy does with a destination, and why; sends no packet", check_help },
+	  "say what a policy does with a destination, and why; sends no packet", check_help },
 	{ 0 },
 };
 
