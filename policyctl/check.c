@@ -50,8 +50,7 @@ const char check_help[] =
 
 static void add_pin(struct pins *pins, const struct hostname *name, const struct addr *addr)
 {
-	if (powerof2(pins->count))
-		pins->items = xreallocarray(pins->items, 2 * pins->count + 1, sizeof(*pins->items));
+	pins->items = xreallocarray(pins->items, pins->count + 1, sizeof(*pins->items));
 	pins->items[pins->count++] = (struct pin){ *name, *addr };
 }
 
@@ -197,11 +196,14 @@ static void judge(struct check *check)
 {
 	const struct probe *probe = &check->probe;
 	struct addr addr = probe->addr, unused;
+	const struct pins resolved = check->resolved;
 
-	for (size_t i = 0; i < check->resolved.count; i++)
-		if (find_pin(&check->resolved, &check->resolved.items[i].name) ==
-		    &check->resolved.items[i])
-			look_up(check, &check->resolved.items[i].name, &unused);
+	for (size_t i = 0; i < resolved.count; i++) {
+		const struct pin pin = resolved.items[i];
+
+		if (find_pin(&resolved, &pin.name) == &resolved.items[i])
+			look_up(check, &pin.name, &unused);
+	}
 	if ((!probe->name.len || look_up(check, &probe->name, &addr)) && !probe->lookup)
 		judge_flow(check, &addr);
 }

@@ -240,7 +240,8 @@ Rule *parse_rule_object(struct document *doc, const char *place, const json_t *j
 	rule->direction = index_of(text_at(json, "direction", "egress"), directions);
 	rule->target = parse_destination(doc, place, json_at(json, "destination"));
 	json_array_foreach(json_at(json, "protocols"), i, item)
-		rule->protocols |= 1U << MAX(index_of(json_string_value(item), protocol_names), 0);
+		for (unsigned bit = 0; protocol_names[bit]; bit++)
+			rule->protocols |= json_is_word(item, protocol_names[bit]) << bit;
 	json_array_foreach(json_at(json, "ports"), i, item) {
 		APPEND(doc, rule, ports, json_integer_value(json_at(item, "start")));
 		APPEND(doc, rule, ports, json_integer_value(json_at(item, "end")));
