@@ -7,6 +7,7 @@ import dns.message
 import dns.rcode
 import dns.rdatatype
 
+from . import plan
 from .namespace import Namespace, Result, Words
 
 DAEMONS = ["netd", "policyd", "dnsd", "tlsd", "secretd"]
@@ -49,7 +50,7 @@ class Guest(Namespace, Sandbox):
         Namespace.__init__(self, place.netns, place.cleanup)
         Sandbox.__init__(self, sandbox._host, sandbox.name, sandbox.owner)
         self.bundle = bundle
-        bundle.write_text(self.ctl("ca", ["--bundle"]).ok())
+        bundle.write_text(self.ctl("ca", ["--bundle"]).ok() + plan.SYSTEM_ROOTS.read_text())
         self.env = self.variables() | {name: str(bundle) for name in TRUST_VARIABLES}
         self.gateway = self._gateway("-4")
         self.gateway6 = self._gateway("-6")
