@@ -197,7 +197,8 @@ static int copy_chain(struct builder *b)
 {
 	for (unsigned links = 0; links <= ANSWER_CHAIN_MAX; links++) {
 		ns_rr rr;
-		int found = find(b, ns_s_an, ns_t_cname, &(int){ 0 }, &rr);
+		int next = 0;
+		int found = find(b, ns_s_an, ns_t_cname, &next, &rr);
 
 		if (found <= 0)
 			return found;
@@ -228,7 +229,8 @@ static int copy_soa(struct builder *b)
 	uint8_t owner[NS_MAXCDNAME] = { 0 };
 	struct reader labels = reader_of(owner, sizeof(owner));
 	ns_rr rr;
-	int found = find(b, ns_s_ns, ns_t_soa, &(int){ 0 }, &rr);
+	int next = 0;
+	int found = find(b, ns_s_ns, ns_t_soa, &next, &rr);
 
 	if (found <= 0) {
 		b->answer->ttl = 0;

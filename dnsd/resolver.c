@@ -70,8 +70,8 @@ static const char *const options[][2] = {
 	/* By default 16 unanswered names would hold up all others. */
 	{ "outgoing-range:", TEXT_OF(RESOLVER_QUERIES_MAX) },
 	{ "outgoing-num-tcp:", "8" },
-	/* The ports are never bound, and listing them all takes memory. */
-	{ "outgoing-port-avoid:", "4096-65535" },
+	/* It needs a port for each query, but none is bound, and listing them all takes memory. */
+	{ "outgoing-port-avoid:", "0-63487" },
 	/*
 	 * Each unanswered name doubles the resolver's recorded delay, until good names fail too.
 	 * A record that lasts a second cannot grow that far.
