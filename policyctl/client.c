@@ -177,20 +177,15 @@ struct client *client_open_service(const char *name)
 	return client_new(name, fd);
 }
 
-const char *client_await(struct client *client)
+const char *client_try(struct client *client, const ProtobufCMessage *request, const int *fds,
+		       size_t n_fds)
 {
+	ipc_send_fds(client->ipc, request, fds, n_fds);
 	client->outcome = NULL;
 	while (!client->outcome)
 		if (ipc_wait(client->ipc, client->patience_ms) && !client->outcome)
 			client->outcome = ipc_error(client->ipc);
 	return *client->outcome ? client->outcome : NULL;
-}
-
-const char *client_try(struct client *client, const ProtobufCMessage *request, const int *fds,
-		       size_t n_fds)
-{
-	ipc_send_fds(client->ipc, request, fds, n_fds);
-	return client_await(client);
 }
 
 void client_call(struct client *client, const ProtobufCMessage *request, const int *fds,
@@ -200,6 +195,16 @@ void client_call(struct client *client, const ProtobufCMessage *request, const i
 
 	if (error)
 		die("%s: %s", client->name, error);
+}
+
+void client_put_vault(struct client *client, int vault, char **names, size_t n_names)
+{
+	PutVault put = PUT_VAULT__INIT;
+
+	put.names = names;
+	put.n_names = n_names;
+	if (vault >= 0)
+		ipc_send_fds(client->ipc, &put.base, &vault, 1);
 }
 
 struct client *client_reserve(const char *name, int slot)

@@ -58,8 +58,8 @@ const char *client_try(struct client *client, const ProtobufCMessage *request, c
 void client_call(struct client *client, const ProtobufCMessage *request, const int *fds,
 		 size_t n_fds);
 
-/* Waits for the Done of a request that is already sent. Returns the error or NULL. */
-const char *client_await(struct client *client);
+/* Sends a sealed Vault, unless `vault` is -1, ahead of a request. */
+void client_put_vault(struct client *client, int vault, char **names, size_t n_names);
 
 /* Also fills client->fds, which the next two read. The first maps one; the second unpacks. */
 const Description *client_describe(struct client *client);

@@ -52,17 +52,6 @@ static void send_authority(struct draft *draft)
 	draft->sandbox.ca_cert = (ProtobufCBinaryData){ ca.cert.len, ca.cert.data };
 }
 
-static void send_vault(struct draft *draft)
-{
-	const struct loaded *loaded = draft->loaded;
-	PutVault put = PUT_VAULT__INIT;
-
-	put.names = loaded->vault_names.items;
-	put.n_names = loaded->vault_names.count;
-	if (loaded->vault_fd >= 0)
-		ipc_send_fds(draft->client->ipc, &put.base, &loaded->vault_fd, 1);
-}
-
 static void send_audit_file(struct draft *draft, const char *path)
 {
 	int flags = O_WRONLY | O_APPEND | O_CREAT | O_NOCTTY | O_NONBLOCK | O_CLOEXEC;
@@ -94,7 +83,8 @@ struct draft *draft_new(struct client *client, struct load_flags *flags, const c
 	sandbox__init(&draft->sandbox);
 	draft->sandbox.interface = choose_interface(draft);
 	send_authority(draft);
-	send_vault(draft);
+	client_put_vault(draft->client, draft->loaded->vault_fd, draft->loaded->vault_names.items,
+			 draft->loaded->vault_names.count);
 	ports_send(client, draft->loaded->policy, NULL, 0);
 	if (audit_path)
 		send_audit_file(draft, audit_path);

@@ -112,6 +112,9 @@ DEFINE_AUTO(struct loaded *, loaded_free)
  */
 Interface *load_interface(struct loaded *loaded, uint32_t slot, bool ipv4, bool ipv6);
 
+/* Drops a final newline from a secret's value. Returns NULL, or why it cannot be one. */
+const char *load_trim_value(struct reader *text);
+
 /* For people: the rules in the order that they are judged, then the settings. The policy is valid.
  */
 void print_policy(FILE *out, const Policy *policy);

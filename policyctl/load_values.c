@@ -23,16 +23,24 @@ bool values_kept(const struct loader *loader, const char *name)
 	return false;
 }
 
+const char *load_trim_value(struct reader *text)
+{
+	if (text->len && text->data[text->len - 1] == '\n')
+		text->len -= text->len > 1 && text->data[text->len - 2] == '\r' ? 2 : 1;
+	if (!text->len)
+		return "the value is empty";
+	if (memchr(text->data, '\r', text->len) || memchr(text->data, '\n', text->len) ||
+	    memchr(text->data, '\0', text->len))
+		return "the value holds CR, LF or NUL; it must be one line";
+	return NULL;
+}
+
 static json_t *checked_value(const struct cursor *at, struct reader text)
 {
-	if (text.len && text.data[text.len - 1] == '\n')
-		text.len -= text.len > 1 && text.data[text.len - 2] == '\r' ? 2 : 1;
-	if (!text.len)
-		document_fail(at->doc, "%s: the value is empty", at->place);
-	else if (memchr(text.data, '\r', text.len) || memchr(text.data, '\n', text.len) ||
-		 memchr(text.data, '\0', text.len))
-		document_fail(at->doc, "%s: the value holds CR, LF or NUL; it must be one line",
-			      at->place);
+	const char *problem = load_trim_value(&text);
+
+	if (problem)
+		document_fail(at->doc, "%s: %s", at->place, problem);
 	document_within(at->doc, at->place, "bytes of value", text.len, SECRET_VALUE_MAX);
 	return json_stringn_nocheck((const char *)text.data, text.len);
 }

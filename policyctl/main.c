@@ -28,12 +28,31 @@ static const struct command commands[] = {
 	  "run a command behind a sandbox of its own", NULL },
 	{ "add", add_main, "NAME [POLICY] ATTACH [--slot N] [--label K=V] [--audit FILE]",
 	  "make a sandbox for a VM or a container", attach_help },
+	{ "update", update_main, "NAME [POLICY]", "replace a sandbox's whole policy", NULL },
+	{ "allow", first_rule_main, "NAME TARGET[:PROTO[:PORTS]]", "put an allow rule first",
+	  NULL },
+	{ "deny", first_rule_main, "NAME TARGET[:PROTO[:PORTS]]", "put a deny rule first", NULL },
+	{ "secret", secret_main, "set (NAME | --all) VAR",
+	  "give a secret the value on standard input", NULL },
+	{ "own", own_main, "NAME PID", "remove the sandbox when that process exits", NULL },
+	{ "restart", restart_main, "NAME", "move a sandbox to the installed programs", NULL },
+	{ "remove", remove_main, "(NAME | --all)", "end a sandbox", NULL },
+	{ "check", check_main, "[POLICY | --sandbox NAME] [PROBE] [--json] TARGET",
+	  "say what would happen, and why; sends no packet", check_help },
+	{ "list", list_main, "[--json]", "list your sandboxes", NULL },
+	{ "show", show_main, "NAME [--policy] [--json]", "describe a sandbox, or print its policy",
+	  NULL },
+	{ "flows", flows_main, "NAME [--json]", "list the open flows", NULL },
+	{ "pins", pins_main, "NAME [--json]", "list the names that the guest resolved", NULL },
+	{ "log", log_main, "[-f] [--denied] [--json] [NAME]", "show the recent audit records",
+	  NULL },
+	{ "stats", stats_main, "[NAME] [--json] [--format prometheus]", "show the counters", NULL },
+	{ "learn", learn_main, "(NAME | --audit FILE) [--json]",
+	  "print the policy that learn mode has drawn", NULL },
 	{ "env", env_main, "NAME [--format sh|msb|cloud-init] [--json]",
 	  "print what the guest needs to know", NULL },
 	{ "ca", ca_main, "(NAME [--bundle] [--json] | --create DIR)",
 	  "print a sandbox's CA certificate, or make a CA", NULL },
-	{ "check", check_main, "[POLICY | --sandbox NAME] [PROBE] [--json] TARGET",
-	  "say what a policy does with a destination, and why; sends no packet", check_help },
 	{ 0 },
 };
 
@@ -116,6 +135,12 @@ void expect_operands(int argc, int least, int most)
 {
 	if (argc - optind < least || argc - optind > most)
 		misuse(argc - optind < least ? "too few arguments" : "too many arguments", "");
+}
+
+void expect_only_operands(int argc, char **argv, int count)
+{
+	next_option(argc, argv, "", (const struct option[]){ { 0 } });
+	expect_operands(argc, count, count);
 }
 
 int main(int argc, char **argv)

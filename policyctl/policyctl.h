@@ -20,6 +20,8 @@ _Noreturn void usage_error(const char *format, ...) PRINTF(1, 2);
 int next_option(int argc, char **argv, const char *shorts, const struct option *options);
 /* After the flags: exits with the command's usage unless there are so many operands. */
 void expect_operands(int argc, int least, int most);
+/* For a command with no flags. */
+void expect_only_operands(int argc, char **argv, int count);
 
 /* Replaces whatever a terminal could take for a command. */
 void make_inert(char *text);
@@ -28,11 +30,10 @@ extern const char check_help[];
 
 /* Each gets its own name as argv[0] and returns the exit status. */
 int add_main(int argc, char **argv);
-int allow_main(int argc, char **argv);
 int ca_main(int argc, char **argv);
 int check_main(int argc, char **argv);
-int deny_main(int argc, char **argv);
 int env_main(int argc, char **argv);
+int first_rule_main(int argc, char **argv);
 int flows_main(int argc, char **argv);
 int learn_main(int argc, char **argv);
 int list_main(int argc, char **argv);

@@ -171,8 +171,12 @@ static void finish(struct client *client, const char *error)
 
 	done.error = (char *)error;
 	client->answered = true;
-	client->follow = false;
 	ipc_send(client->channel, &done.base);
+	if (client->follow && !*error) {
+		ipc_set_backlog_limit(client->channel, FOLLOWER_BACKLOG_MAX);
+		event_del(client->deadline);
+		return;
+	}
 	ipc_on_drained(client->channel, client_free);
 	timer_arm(client->deadline, READER_MS);
 }
@@ -194,12 +198,7 @@ static void answer(struct client *client)
 	else if (client->kind == QUERY__KIND__LEARNED)
 		list_learned(client);
 
-	client->answered = true;
-	event_del(client->deadline);
-	if (client->follow)
-		ipc_set_backlog_limit(client->channel, FOLLOWER_BACKLOG_MAX);
-	else
-		finish(client, "");
+	finish(client, "");
 }
 
 static void on_deadline(UNUSED int fd, UNUSED short what, void *arg)
