@@ -1,0 +1,5 @@
+#pragma once
+
+#include "common/jail/jail.h"
+
+extern const struct jail_rule secretd_jail[];

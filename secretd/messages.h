@@ -1,0 +1,31 @@
+/* Scrubbing for bodies that are a series of messages, each of which must go out when it ends. */
+#pragma once
+
+#include "secretd/scrub.h"
+
+/* Longer frames reach the guest as several fragments. */
+#define WEBSOCKET_FRAGMENT_MAX (64 * 1024)
+
+/* A server's side of a WebSocket. All zeros to begin with. */
+struct websocket {
+	struct buf frame; /* a header until it is whole, then payload */
+	bool in_payload, in_message;
+	uint8_t first_byte;
+	uint8_t opcode; /* for the next fragment that goes out */
+	uint64_t left;	/* of the payload */
+};
+
+/* Appends frames to `out`. Returns NULL, or a phrase if the piece cannot be scrubbed. */
+const char *websocket_feed(struct websocket *socket, struct scrub *scrub, struct reader piece,
+			   struct buf *out);
+void websocket_free(struct websocket *socket);
+
+/* gRPC's messages, each after a flag and a length. All zeros to begin with. */
+struct envelopes {
+	unsigned prefix_read;
+	uint32_t left; /* of the message */
+};
+
+/* Like websocket_feed. The scrub must keep lengths. */
+const char *envelopes_feed(struct envelopes *envelopes, struct scrub *scrub, struct reader piece,
+			   struct buf *out);
