@@ -126,11 +126,17 @@ void origin_serve(struct origin *origin)
 		stop_waiting(request);
 		attach(request, LIST_FIRST(&origin->ready));
 	}
-	size_t wanted = origin->multiplexes ? MIN(origin->n_waiting, 1) : origin->n_waiting;
+	if (origin->multiplexes) {
+		if (request && !origin->n_connecting)
+			connection_dial(origin, request->flow);
+		return;
+	}
 	/* The latest requests are the ones that no dial was made for. */
 	request = TAILQ_LAST(&origin->waiting, pool_requests);
-	for (; origin->n_connecting < wanted; request = TAILQ_PREV(request, pool_requests, link))
+	while (origin->n_connecting < origin->n_waiting) {
 		connection_dial(origin, request->flow);
+		request = TAILQ_PREV(request, pool_requests, link);
+	}
 }
 
 void origin_fail(struct origin *origin, const struct http_failure *failure)
