@@ -80,13 +80,20 @@ static void read_layers(struct loader *loader, const struct load_flags *flags)
 	loader_check(loader);
 }
 
-/* The rule is about to stand first, so an earlier copy of it says nothing. */
+static const char *after_action(const char *token)
+{
+	return token + strcspn(token, ":@");
+}
+
+/* The rule is about to stand first, so an earlier allow or deny of the same says nothing. */
 static void drop_repeated_override(struct loader *loader)
 {
 	json_t *overrides = json_at(loader->doc->layers[LAYER_FILE].json, "overrides");
+	const char *subject = after_action(loader->base->first_rule);
 
 	for (size_t i = json_array_size(overrides); i--;)
-		if (json_is_word(json_array_get(overrides, i), loader->base->first_rule))
+		if (strcmp(after_action(json_string_value(json_array_get(overrides, i))),
+			   subject) == 0)
 			json_array_remove(overrides, i);
 }
 
