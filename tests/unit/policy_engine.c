@@ -371,6 +371,45 @@ START_TEST(a_damaged_message_is_refused_or_judged_without_harm)
 }
 END_TEST
 
+static const char every_kind_of_text[] =
+	"{'net_rules': ['deny:any@[2001:db8::/32]:tcp:1-9', 'allow@suffix=a.example:udp', "
+	"'allow@dns'],"
+	"'policy': {'rules': [{'action': 'deny', 'destination': {'domain_suffix': "
+	"'*.b.example'}}]},"
+	"'deny_out': ['*.c.example', '10.0.0.0/8'], 'dns': {'nameservers': ['[::1]:5', "
+	"'n.example:5']},"
+	"'rules': [" RULE("'sni': '*.d.example', 'host': '[fd00::/8]:8', 'path': '/%41*'",
+			  true) "],"
+				"'secrets': [{'env_var': 'K', 'allowed_hosts': [{'wildcard': "
+				"'*.e.example'}, 'any']}],"
+				"'interface': {'mac': '02:00:00:00:00:09', 'ipv4_pool': "
+				"'10.0.0.0/30', 'ipv6_pool': 'fd00::/8'}}";
+
+START_TEST(a_damaged_document_gives_a_policy_or_an_error_that_names_it)
+{
+	static const char bytes[] = "*.:/@[]-%=a019 ";
+	json_auto_t *whole = fixture_json(every_kind_of_text);
+	uint64_t state = 1;
+	int built = 0;
+
+	for (int i = 0; i < 10000; i++) {
+		AUTO_DOCUMENT struct document doc = { 0 };
+		AUTO(free) char *text = json_dumps(whole, JSON_COMPACT);
+		char *at = text + unit_random(&state, strlen(text));
+
+		*at = bytes[unit_random(&state, strlen(bytes))];
+		if (i % 2)
+			memmove(at, at + 1, strlen(at));
+		document_parse_layer(&doc, LAYER_FILE, "own", reader_of_text(text));
+		if (document_build(&doc, NULL))
+			built++;
+		else if (strncmp(doc.error, "own: ", strlen("own: ")) != 0)
+			ck_abort_msg("%s\n%s", doc.error, text);
+	}
+	ck_assert_int_gt(built, 500);
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
 	tcase_add_loop_test(tests, each_address_has_its_group, 0, COUNT(classified));
@@ -385,5 +424,6 @@ void unit_add_tests(TCase *tests)
 			    COUNT(operators));
 	tcase_add_loop_test(tests, a_slot_gets_its_share_of_the_pools, 0, COUNT(links));
 	tcase_add_loop_test(tests, spans_keep_the_first_rank_of_every_number, 0, 20);
+	tcase_add_test(tests, a_damaged_document_gives_a_policy_or_an_error_that_names_it);
 	tcase_add_test(tests, a_damaged_message_is_refused_or_judged_without_harm);
 }
