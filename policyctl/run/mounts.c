@@ -99,12 +99,14 @@ void mounts_write(const char *path, struct reader content)
 		die("%s: %m", path);
 }
 
-void mounts_replace(const char *target, const char *source)
+bool mounts_replace(const char *target, const char *source)
 {
 	struct stat file;
 
-	if (lstat(target, &file) == 0)
-		show_read_only(source, target);
+	if (lstat(target, &file))
+		return false;
+	show_read_only(source, target);
+	return true;
 }
 
 /* A pipe or a deleted file behind /dev/fd has no real path, and nothing to mount on. */

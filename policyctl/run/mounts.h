@@ -13,8 +13,8 @@ void mounts_finish(void);
 /* Makes a file that everyone may read. */
 void mounts_write(const char *path, struct reader content);
 
-/* Shows `source`, read-only, at `target`; if that is a symbolic link, in place of the link. */
-void mounts_replace(const char *target, const char *source);
+/* Shows `source`, read-only, in place of the file or symbolic link `target`. False if none. */
+bool mounts_replace(const char *target, const char *source);
 
 /* The path shows an empty file or folder. */
 void mounts_hide(const char *path);

@@ -147,7 +147,8 @@ static void provide_resolver(const Interface *interface)
 	    addr_from_wire(interface->gateway6, &gateway) == 0)
 		buf_printf(&text, "nameserver %s\noptions edns0\n", addr_text(&gateway).text);
 	mounts_write(VIEW_FOLDER "/resolv.conf", buf_reader(&text));
-	mounts_replace("/etc/resolv.conf", VIEW_FOLDER "/resolv.conf");
+	if (!mounts_replace("/etc/resolv.conf", VIEW_FOLDER "/resolv.conf"))
+		say("the command cannot look names up until /etc/resolv.conf exists, if only empty");
 }
 
 /* The host may leave its lookups to a service that is hidden now. */

@@ -130,7 +130,8 @@ def test_a_namespace_gets_a_configured_interface_until_removal(lab: Lab) -> None
 def test_the_families_are_those_that_the_host_has_a_route_for(lab: Lab, routes: str,
                                                               offered: list[str]) -> None:
     host = lab.namespace()
-    host.run(f"ip link add a up type veth peer name b && ip link set b up && {routes}").ok()
+    host.run("ip link add name a up type veth peer name b && ip link set dev b up && "
+             f"{routes}").ok()
     out = host.run(["policyctl", "run", "sh", "-c",
                     "for f in 4 6; do ip -$f route | grep -q default && echo $f; done; true"])
     assert out.ok().split() == offered

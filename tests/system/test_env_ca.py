@@ -106,9 +106,9 @@ def test_a_ca_that_could_not_sign_is_refused_with_the_cause(lab: Lab) -> None:
 
 
 @pytest.mark.parametrize("arguments, fix", [
-    ("env", "env NAME"), ("env box --format yaml", "cloud-init"), ("env box --json --format sh",
-                                                                   "one of"),
-    ("ca", "ca NAME"), ("ca box --create d", "--create DIR"), ("ca box --bundel", "--bundel"),
+    ("env", "env NAME"), ("env box --format yaml", "cloud-init"),
+    ("env box --json --format sh", "one of"), ("ca", "NAME [--bundle]"),
+    ("ca box --create d", "--create DIR"), ("ca box --bundel", "--bundel"),
 ])
 def test_a_bad_flag_exits_2_and_shows_the_fix(lab: Lab, arguments: str, fix: str) -> None:
     result = lab.policyctl(arguments)

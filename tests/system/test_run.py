@@ -183,7 +183,7 @@ def test_killing_policyctl_ends_the_command_and_the_broker(lab: Lab) -> None:
 def test_block_and_terminate_kills_the_command(lab: Lab, user: str) -> None:
     secret = {"env_var": "KEY", "value": KEY, "allowed_hosts": ["api.example.com"],
               "on_violation": "block-and-terminate"}
-    result = lab.run("--net public", 'curl -s https://other.example.com/ -H "X: $KEY"; sleep 60',
+    result = lab.run("--net public", 'curl -s https://other.example.com/ -H "X: $KEY"; sleep 9',
                      policy={"secrets": [secret]}, user=user)
     assert result.status == -9 and not lab.origin.requests
     assert "other.example.com" in result.err
@@ -204,7 +204,7 @@ def test_the_audit_file_is_complete_when_run_returns(lab: Lab, user: str) -> Non
     ("run --name ../x -- true", "letters, digits"),
     ("run --hide /no/such/file -- true", "/no/such/file"),
     ("run --audit /dev/null -- true", "log -f"),
-    ("run --net-rule permit@example.com -- true", "allow"),
+    ("run --net-rule alow@example.com -- true", "allow"),
 ])
 def test_a_bad_flag_exits_2_and_shows_the_fix(lab: Lab, arguments: str, fix: str) -> None:
     result = lab.policyctl(arguments)
