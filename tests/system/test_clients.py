@@ -73,7 +73,7 @@ def run(lab: Lab, script: str, host: str = HOST, user: str = "alice", **options:
     flags = f"--net-rule allow@{host},allow@www.example.com --secret KEY@{host}"
     return lab.run(flags, f"set -e; export HOME=$PWD; {script}", user=user, env={"KEY": KEY},
                    cwd=lab.tmp, policy={"tls": {"bypass": ["www.example.com"]}},
-                   **{"timeout": 90, **options})
+                   **{"timeout": 12, **options})
 
 
 URL = f"https://{HOST}/blob"

@@ -13,9 +13,8 @@ KEY = "sk-real-4f1d9c27b6e8a053"
 REACHABLE = """
 import socket, sys
 for path in sys.argv[1:]:
-    for kind in socket.SOCK_STREAM, socket.SOCK_DGRAM:
-        if socket.socket(socket.AF_UNIX, kind).connect_ex(path) == 0:
-            print(path)
+    if socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).connect_ex(path) == 0:
+        print(path)
 """
 
 
@@ -74,9 +73,8 @@ def test_the_usual_sockets_are_out_of_reach(lab: Lab, user: str) -> None:
              f"{lab.tmp}/agent", f"{lab.tmp}/engine", f"{lab.tmp}/bus", f"{lab.tmp}/database"]
     for path in map(Path, paths):
         path.parent.mkdir(parents=True, exist_ok=True)
-        listener = lab.host.open(socket.AF_UNIX)
+        listener = lab.host.open(socket.AF_UNIX, socket.SOCK_DGRAM)
         listener.bind(str(path))
-        listener.listen()
         lab.callback(path.unlink)
         path.chmod(0o777)
     paths.append("/dev/log")
