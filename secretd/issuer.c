@@ -7,6 +7,8 @@
 #include <openssl/pem.h>
 #include <openssl/x509v3.h>
 
+#include "common/http/trust.h"
+
 #define SERIAL_LEN 16
 #define COMMON_NAME_MAX 64
 #define POINT_LEN 65
@@ -110,7 +112,7 @@ static bool set_subject(X509 *leaf, const char *name)
 {
 	X509_NAME *subject = must(X509_NAME_new());
 	bool good =
-		add_to_name(subject, NID_organizationName, "Postern interception") &&
+		add_to_name(subject, NID_organizationName, TRUST_OWN_ORGANISATION) &&
 		(strlen(name) > COMMON_NAME_MAX || add_to_name(subject, NID_commonName, name)) &&
 		X509_set_subject_name(leaf, subject);
 

@@ -196,8 +196,11 @@ int http_proxy_on_configure(struct http_proxy *proxy, struct ipc_message *messag
 	AUTO(policy_free) struct policy *policy = NULL;
 	Applied applied = APPLIED__INIT;
 	struct trust *trust = NULL;
+	ProtobufCBinaryData ca =
+		configure->sandbox ? configure->sandbox->ca_cert : (ProtobufCBinaryData){ 0 };
 	int err = compile(message->fds, &policy)
-			  ?: trust_new(policy_settings(policy)->tls, message->fds[2], &trust);
+			  ?: trust_new(policy_settings(policy)->tls, message->fds[2],
+				       reader_of(ca.data, ca.len), &trust);
 
 	if (err)
 		return err;

@@ -2,6 +2,7 @@
 #include "common/http/trust.h"
 
 #include <openssl/err.h>
+#include <openssl/pem.h>
 #include <openssl/sha.h>
 #include <openssl/x509v3.h>
 #include <stdlib.h>
@@ -17,6 +18,7 @@ struct trust {
 	const TlsSettings *settings;
 	struct roots system, upstream;
 	struct roots *scoped; /* one for each of settings->scoped_roots */
+	struct buf own_ca;
 	uint8_t digest[SHA256_DIGEST_LENGTH];
 };
 
@@ -35,7 +37,8 @@ static void take_digest(struct trust *trust)
 	SHA256_Final(trust->digest, &context);
 }
 
-int trust_new(const TlsSettings *settings, int system_roots, struct trust **out)
+int trust_new(const TlsSettings *settings, int system_roots, struct reader own_ca,
+	      struct trust **out)
 {
 	struct reader pem;
 	int err = sealed_map(system_roots, SYSTEM_ROOTS_MAX, &pem);
@@ -51,6 +54,7 @@ int trust_new(const TlsSettings *settings, int system_roots, struct trust **out)
 	for (size_t i = 0; i < settings->n_scoped_roots; i++)
 		trust->scoped[i].pem = reader_of(settings->scoped_roots[i]->pem.data,
 						 settings->scoped_roots[i]->pem.len);
+	buf_add(&trust->own_ca, own_ca.data, own_ca.len);
 	take_digest(trust);
 	*out = trust;
 	return 0;
@@ -66,6 +70,7 @@ void trust_free(struct trust *trust)
 	for (size_t i = 0; i < trust->settings->n_scoped_roots; i++)
 		roots_free(&trust->scoped[i]);
 	free(trust->scoped);
+	buf_free(&trust->own_ca);
 	free(trust);
 }
 
@@ -125,6 +130,30 @@ static bool expect_identity(X509_VERIFY_PARAM *param, const struct hostname *nam
 	return X509_VERIFY_PARAM_set1_ip(param, addr->bytes, sizeof(addr->bytes));
 }
 
+/*
+ * policyd can order a leaf for any name. If the sandbox's CA is also a root, as a company's may be,
+ * it could then pose as an origin and be sent that origin's key.
+ */
+static bool is_own_leaf(struct trust *trust, X509 *leaf)
+{
+	char organisation[sizeof(TRUST_OWN_ORGANISATION)] = "";
+	bool own = false;
+
+	X509_NAME_get_text_by_NID(X509_get_subject_name(leaf), NID_organizationName, organisation,
+				  sizeof(organisation));
+	if (strcmp(organisation, TRUST_OWN_ORGANISATION) != 0)
+		return false;
+	BIO *pem = must(BIO_new_mem_buf(buf_text(&trust->own_ca), -1));
+	for (X509 *ca; (ca = PEM_read_bio_X509(pem, NULL, NULL, NULL)); X509_free(ca)) {
+		EVP_PKEY *key = X509_get_pubkey(ca);
+
+		own |= key && X509_verify(leaf, key) == 1;
+		EVP_PKEY_free(key);
+	}
+	BIO_free(pem);
+	return own;
+}
+
 static const char *verify_chain(struct trust *trust, STACK_OF(X509) * chain,
 				const struct hostname *name, const struct addr *addr)
 {
@@ -140,6 +169,8 @@ static const char *verify_chain(struct trust *trust, STACK_OF(X509) * chain,
 	    !X509_STORE_CTX_set_default(context, "ssl_server") ||
 	    !expect_identity(X509_STORE_CTX_get0_param(context), name, addr))
 		error = "it could not be checked";
+	else if (is_own_leaf(trust, leaf))
+		error = "it is one that this sandbox made for its guest";
 	else if (X509_verify_cert(context) != 1)
 		error = X509_verify_cert_error_string(X509_STORE_CTX_get_error(context));
 	X509_STORE_CTX_free(context);

@@ -9,8 +9,15 @@
 
 struct trust;
 
-/* Borrows `settings`, and maps `system_roots`. Returns 0 or a negative errno. */
-int trust_new(const TlsSettings *settings, int system_roots, struct trust **out);
+/* In the subject of every leaf that secretd signs. */
+#define TRUST_OWN_ORGANISATION "Postern interception"
+
+/*
+ * Borrows `settings`, maps `system_roots`, and copies `own_ca`, the sandbox's CA as PEM. Returns 0
+ * or a negative errno.
+ */
+int trust_new(const TlsSettings *settings, int system_roots, struct reader own_ca,
+	      struct trust **out);
 void trust_free(struct trust *trust);
 
 /* Whether the two would judge every certificate alike. */
