@@ -9,6 +9,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "common/http/budget.h"
 #include "secretd/coding.h"
 #include "secretd/messages.h"
 
@@ -32,6 +33,7 @@ struct reply {
 
 	struct http_head *waiting; /* the head, while its body is gathered */
 	struct buf output;
+	size_t counted;
 
 	struct decoder *decoder;
 	struct buf input; /* not yet decoded, because the guest is slow */
@@ -125,7 +127,7 @@ static bool prepare_body(struct reply *r, struct http_head *head, enum coding co
 	if (r->scrub.same_length)
 		return false;
 	head->length = HTTP_LENGTH_UNKNOWN;
-	return declared >= 0 && declared <= REPLY_GATHER_MAX;
+	return declared >= 0 && declared <= REPLY_GATHER_MAX && !budget_is_tight();
 }
 
 static void on_head(struct http_stream *stream, const struct http_head *head)
@@ -178,6 +180,7 @@ static void take_plain(struct reply *r, struct reader piece)
 	else
 		scrub_feed(&r->scrub, piece, false, &r->output);
 	send_output(r, false);
+	budget_count(&r->counted, r->output.len + r->scrub.held.len + r->websocket.frame.len);
 	if (fault)
 		refuse(r, "unreadable_message", fault);
 }
@@ -295,6 +298,7 @@ static void destroy(struct http_filter *filter)
 	struct reply *r = CONTAINER_OF(filter, struct reply, filter);
 
 	turn_cancel(&r->pump);
+	budget_count(&r->counted, 0);
 	lease_free(&r->lease);
 	scrub_free(&r->scrub);
 	websocket_free(&r->websocket);

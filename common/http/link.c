@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "common/http/budget.h"
 #include "common/http/link_head.h"
 #include "common/ipc/ipc.h"
 #include "common/table.h"
@@ -44,6 +45,7 @@ struct link_stream {
 	bool opening, ending, closing;
 	HttpHead *head, *trailers;
 	struct buf body;
+	size_t counted;
 	struct http_route route;
 };
 
@@ -124,11 +126,13 @@ static void run(struct turn_task *task)
 
 	if (s->link) {
 		flush(s);
+		budget_count(&s->counted, s->body.len);
 		http_pause(&s->stream, s->credit <= 0);
 	}
 	if (s->link)
 		return;
 	turn_cancel(task);
+	budget_count(&s->counted, 0);
 	free(s->head);
 	free(s->trailers);
 	buf_free(&s->body);

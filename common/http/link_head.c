@@ -91,6 +91,7 @@ HttpRoute link_route_pack(const struct http_route *route)
 	message.port = route->to.port;
 	message.tls = route->tls;
 	message.sni = route->sni;
+	message.h2c = route->h2c;
 	message.pinned = route->pinned;
 	message.name = (char *)route->name.text;
 	message.flow = route->flow;
@@ -101,6 +102,7 @@ int link_route_unpack(const HttpRoute *message, struct http_route *out)
 {
 	*out = (struct http_route){ .tls = message->tls,
 				    .sni = message->sni,
+				    .h2c = message->h2c,
 				    .pinned = message->pinned,
 				    .flow = message->flow };
 	if (endpoint_from_wire(message->address, message->port, &out->to) ||

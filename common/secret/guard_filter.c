@@ -34,7 +34,7 @@ static bool blocked(struct guard_filter *g, const struct violation *found)
 		return false;
 	AUTO(free)
 	char *reason = xasprintf("the placeholder of %s may not be sent to this host (%s)",
-				 found->secret->name, found->place);
+				 found->secret->variable, found->place);
 
 	if (found->secret->on_violation != SECRET__ACTION__BLOCK)
 		report(g->exchange, found);
