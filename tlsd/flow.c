@@ -53,7 +53,6 @@ static void serve(struct flow *flow, bool http2)
 	if (http2)
 		event_drop(&flow->deadline);
 	request_serve(flow, http2);
-	wire_resume(flow->wire);
 }
 
 static void on_input(void *arg, struct reader *bytes)

@@ -21,7 +21,7 @@ struct http_server {
 	struct reader default_authority; /* for HTTP/1.0 without Host */
 };
 
-/* Each starts with what the wire's last user left. */
+/* Called from the wire's `input`, each starts with what that leaves. */
 void h1_serve(struct wire *wire, struct http_server *owner);
 void h2_serve(struct wire *wire, struct http_server *server);
 

@@ -112,6 +112,15 @@ void wire_resume(struct wire *wire)
 	wire_wake(wire);
 }
 
+/* If `input` hands the wire on, the next user gets what is left at once. */
+static void call_input(struct wire *wire, struct reader *bytes)
+{
+	for (const struct wire_ops *called = NULL; wire->ops && wire->ops != called;) {
+		called = wire->ops;
+		called->input(wire->arg, bytes);
+	}
+}
+
 static void offer(struct wire *wire, struct reader bytes)
 {
 	if (!wire->ops)
@@ -119,12 +128,12 @@ static void offer(struct wire *wire, struct reader bytes)
 	if (wire->in.len) {
 		buf_add(&wire->in, bytes.data, bytes.len);
 		bytes = buf_reader(&wire->in);
-		wire->ops->input(wire->arg, &bytes);
+		call_input(wire, &bytes);
 		buf_consume(&wire->in, wire->in.len - bytes.len);
 		if (!wire->in.len)
 			buf_free(&wire->in);
 	} else {
-		wire->ops->input(wire->arg, &bytes);
+		call_input(wire, &bytes);
 		buf_add(&wire->in, bytes.data, bytes.len);
 	}
 }
