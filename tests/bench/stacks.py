@@ -13,7 +13,7 @@ from lab import Lab, Namespace, Sandbox, wait_for
 from .world import BULK_PORT, H1, H2, KEY, Site
 
 JUMBO = 65520
-BY_ADDRESS = "--net-rule allow@203.0.113.0/24,allow@[2001:db8:1::]/64"
+BY_ADDRESS = "--net-rule allow@203.0.113.0/24,allow@[2001:db8:1::/64]"
 BY_NAME = f"--net-rule allow@*.{H1.domain},allow@*.{H2.domain}"
 WITH_SECRET = f"{BY_NAME} --secret KEY@*.{H1.domain},*.{H2.domain}"
 
