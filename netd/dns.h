@@ -3,8 +3,6 @@
 
 #include "netd/flow.h"
 
-#define DNS_PORT 53
-
 /* Returns 0, or -ENOBUFS if too many queries wait for dnsd. */
 int dns_input(struct netd *netd, const struct flow_key *key, struct reader query);
 

@@ -102,7 +102,8 @@ void flow_ask(struct flow *flow)
 {
 	struct flows *flows = &flow->netd->flows;
 
-	if (!flows->queued && has_room(flows)) {
+	/* Lookups over TCP do not count against the cap. */
+	if ((!flows->queued && has_room(flows)) || flow->key.remote.port == DNS_PORT) {
 		send_open(flow);
 		return;
 	}

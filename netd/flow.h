@@ -4,6 +4,7 @@
 #include "netd/netd.h"
 #include "proto/flow.pb-c.h"
 
+#define DNS_PORT 53
 /* Flows that wait for a verdict or for their origin to answer. */
 #define FLOW_PENDING_MAX 4096
 

@@ -297,6 +297,9 @@ static void on_flush(UNUSED int fd, UNUSED short what, void *arg)
 
 	link_flush(link);
 	if (link->broken) {
+		/* The monitor has a copy, and lets go only of one that is hung up. */
+		if (link->framing == ATTACH__FRAMING__STREAM)
+			shutdown(link->fd, SHUT_RDWR);
 		detach(link);
 		link->handlers->on_lost(link->arg);
 	}

@@ -25,7 +25,7 @@ static void fill(uint64_t *seed, uint8_t *bytes, size_t len)
 
 static struct addr random_address(uint64_t *seed, bool ipv4)
 {
-	struct addr addr;
+	struct addr addr = { 0 };
 
 	fill(seed, addr.bytes, sizeof(addr.bytes));
 	return ipv4 ? addr_from_ipv4(addr.bytes) : addr;
