@@ -141,7 +141,8 @@ static void configure_netd(const struct peer *peer)
 	config.interface = policyd->sandbox->interface;
 	config.egress = settings->egress_limit;
 	config.ingress = settings->ingress_limit;
-	config.max_flows = FLOWS_MAX;
+	size_t cap = policy_settings(policyd->policy)->max_connections;
+	config.max_flows = cap ? MIN(cap, FLOWS_MAX) : FLOWS_MAX;
 	ipc_send(peer->channel, &config.base);
 }
 
