@@ -30,11 +30,44 @@ static uint8_t *put_length(uint8_t *out, struct reader name, int64_t length)
 	return put(put_number(out, length, 10), HTTP_TEXT("\r\n"));
 }
 
+/* HTTP/2 has no reason phrase, and some clients miss the status of a reply without one. */
+static struct reader reason_of(const struct http_head *head)
+{
+	static const struct {
+		unsigned status;
+		const char *phrase;
+	} phrases[] = {
+		{ 200, "OK" },
+		{ 100, "Continue" },
+		{ 201, "Created" },
+		{ 204, "No Content" },
+		{ 206, "Partial Content" },
+		{ 301, "Moved Permanently" },
+		{ 302, "Found" },
+		{ 304, "Not Modified" },
+		{ 400, "Bad Request" },
+		{ 401, "Unauthorized" },
+		{ 403, "Forbidden" },
+		{ 404, "Not Found" },
+		{ 429, "Too Many Requests" },
+		{ 500, "Internal Server Error" },
+		{ 502, "Bad Gateway" },
+		{ 503, "Service Unavailable" },
+	};
+
+	if (head->reason.len)
+		return head->reason;
+	for (size_t i = 0; i < COUNT(phrases); i++)
+		if (phrases[i].status == head->status)
+			return reader_of_text(phrases[i].phrase);
+	return head->status < 400 ? HTTP_TEXT("OK") : HTTP_TEXT("Error");
+}
+
 static uint8_t *put_start_line(uint8_t *out, const struct http_head *head)
 {
 	if (head->status) {
 		out = put_number(put(out, HTTP_TEXT("HTTP/1.1 ")), head->status, 10);
-		return put(put(put(out, HTTP_TEXT(" ")), head->reason), HTTP_TEXT("\r\n"));
+		return put(put(put(out, HTTP_TEXT(" ")), reason_of(head)), HTTP_TEXT("\r\n"));
 	}
 	out = put(put(put(out, head->method), HTTP_TEXT(" ")), head->target);
 	out = put(out, HTTP_TEXT(" HTTP/1.1\r\n"));

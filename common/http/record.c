@@ -25,24 +25,6 @@ struct request_question record_question(const struct http_exchange *exchange)
 	};
 }
 
-static const char *status_phrase(unsigned status)
-{
-	switch (status) {
-	case 400:
-		return "Bad Request";
-	case 403:
-		return "Forbidden";
-	case 431:
-		return "Request Header Fields Too Large";
-	case 502:
-		return "Bad Gateway";
-	case 503:
-		return "Service Unavailable";
-	default:
-		return "Refused";
-	}
-}
-
 static void add_member(struct buf *json, const char *key, const char *value)
 {
 	if (!value)
@@ -65,7 +47,7 @@ void record_reply(struct http_exchange *exchange, const struct http_failure *fai
 
 	struct http_head head = {
 		.status = failure->status,
-		.reason = reader_of_text(status_phrase(failure->status)),
+
 		.fields = &type,
 		.n_fields = 1,
 		.length = json.len,
