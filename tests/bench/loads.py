@@ -1,11 +1,15 @@
 """The work. A load first proves that a stack carries its traffic intact; then it can be timed."""
+import functools
 import re
 import subprocess
 import time
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Callable
+from typing import Callable, Optional
 
 from lab import Namespace, stop, wait_for
+from lab.kernel import cpu_seconds
 from lab.namespace import Command, Words
 
 from .stacks import Stack
@@ -19,6 +23,8 @@ GIGABIT = 1e9 / 8
 class Work:
     amount: float
     seconds: float
+    # The broker's CPU, if only a part of the run counts.
+    cpu: Optional[float] = None
 
 
 @dataclass
@@ -121,6 +127,25 @@ def h2load(stack: Stack, url: str, h2: bool, options: Words, seconds: int) -> tu
     return done, found(r"\((\d+)\) data", output)[0]
 
 
+def requests_served() -> float:
+    with urllib.request.urlopen(f"{plain(H1.address)}/status") as status:
+        return found(r"requests\s+\d+ \d+ (\d+)", status.read().decode())[0]
+
+
+def once_connected(stack: Stack, connections: int, seconds: int,
+                   client: Callable[[int], object]) -> Work:
+    """Leaves out the handshakes, which would weigh on a short run. The origin does the counting."""
+    warm_up, pids = 1 + connections // 200, stack.pids()
+    readings = []
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(client, warm_up + seconds)
+        for pause in warm_up - 0.1, seconds:
+            time.sleep(pause)
+            readings.append((requests_served(), time.monotonic(), cpu_seconds(pids)))
+        running.result()
+    return Work(*(last - first for first, last in zip(*readings)))
+
+
 @dataclass
 class Https:
     """Loads over TLS. With `key`, the origin refuses any request that lacks the real key."""
@@ -134,15 +159,20 @@ class Https:
     def prove(self, stack: Stack, up: bool = False) -> None:
         prove_url(stack, self.url(stack), up, ["--http2" if self.h2 else "--http1.1"])
 
-    def requests(self, connections: int, close: bool = False) -> Load:
-        def run(stack: Stack, seconds: int) -> Work:
+    def requests(self, connections: int) -> Load:
+        def client(stack: Stack, seconds: int) -> None:
             url = self.url(stack, "/small")
-            if not self.h2:
-                return wrk(stack, url, connections, close, seconds)
-            done, size = h2load(stack, url, True, ["-c", connections], seconds)
-            assert size >= done * SMALL_BYTES > 0, "replies are short"
-            return Work(done, seconds)
-        return Load("connection" if close else "request", self.prove, run)
+            if self.h2:
+                done, size = h2load(stack, url, True, ["-c", connections], seconds)
+                assert size >= done * SMALL_BYTES > 0, "replies are short"
+            else:
+                wrk(stack, url, connections, False, seconds)
+        return Load("request", self.prove, lambda stack, seconds: once_connected(
+            stack, connections, seconds, functools.partial(client, stack)))
+
+    def connections(self) -> Load:
+        return Load("connection", self.prove,
+                    lambda stack, seconds: wrk(stack, self.url(stack, "/small"), 8, True, seconds))
 
     def download(self) -> Load:
         def run(stack: Stack, seconds: int) -> Work:

@@ -3,12 +3,12 @@ import contextlib
 import os
 import statistics
 import sys
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Callable, Iterator, Optional, Sequence
 
 from lab import Lab
+from lab.kernel import cpu_seconds
 
 from .loads import Load
 from .stacks import Builder, Stack
@@ -106,11 +106,6 @@ def set_mode(mode: str) -> None:
             os.sched_setaffinity(int(thread.name), cores)
 
 
-def cpu_seconds(pids: Sequence[int]) -> float:
-    # The clock of a process, as clock_getcpuclockid(3) numbers it.
-    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
-
-
 @contextlib.contextmanager
 def attempt(name: str, series: Series) -> Iterator[None]:
     """A contender that fails drops out of the row, and the report says so."""
@@ -125,7 +120,7 @@ def run_once(stack: Stack, load: Load, seconds: int, series: Series) -> None:
     pids = stack.pids()
     before = cpu_seconds(pids)
     work = load.run(stack, seconds)
-    spent = cpu_seconds(pids) - before
+    spent = cpu_seconds(pids) - before if work.cpu is None else work.cpu
     assert work.amount > 0, "no work was done"
     assert stack.pids() == pids, "a process started or ended during the run"
     series.values.append(work.amount / work.seconds)

@@ -54,7 +54,7 @@ def add_https_rows() -> None:
     ROWS["https-run"] = race("HTTPS request with a secret, under policyctl run",
                              Https(H1).requests(64), proxies(H1, ours=postern_run(WITH_SECRET)),
                              headline)
-    ROWS["https-connect"] = race("New HTTPS connection with a secret", Https(H1).requests(8, True),
+    ROWS["https-connect"] = race("New HTTPS connection with a secret", Https(H1).connections(),
                                  proxies(H1), Target(cpu=2))
     ROWS["https-names"] = race("HTTPS request with a secret to each of 200 names",
                                Https(H1).many_names(), proxies(H1), Target())

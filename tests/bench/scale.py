@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Callable, Iterator, Optional, Sequence
 
 from lab import DAEMONS, Lab, Namespace, plan, proc_fields, pss, stop
+from lab.kernel import cpu_seconds
 
 from .loads import Https, timed, wrk
-from .measure import SUBJECT, Figure, Options, Row, Series, Target, attempt, cpu_seconds
+from .measure import SUBJECT, Figure, Options, Row, Series, Target, attempt
 from .proxies import nginx, proxied
 from .stacks import (BY_ADDRESS, JUMBO, WITH_SECRET, Stack, allow_list, beside_idle, pasta,
                      pasta_command, postern, slirp4netns)

@@ -57,6 +57,7 @@ server {{
     if ($http_authorization != $wanted) {{ return 401; }}
     rewrite ^/key(/.*) $1;
     location = /small {{ return 200 {small}; }}
+    location = /status {{ stub_status; }}
     location = /sink {{ echo_read_request_body; echo -n ""; }}
     location = /mirror {{ echo_read_request_body; echo_request_body; }}
 }}

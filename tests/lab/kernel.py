@@ -2,7 +2,9 @@
 import ctypes
 import os
 import signal
+import time
 from pathlib import Path
+from typing import Iterable
 
 CLONE_NEWNS = 0x00020000
 CLONE_NEWUTS = 0x04000000
@@ -49,3 +51,8 @@ def alive(pid: int) -> bool:
 def pss(pid: int) -> int:
     """The process's share of memory, in bytes."""
     return int(proc_fields(pid, "smaps_rollup")["Pss"].split()[0]) * 1024
+
+
+def cpu_seconds(pids: Iterable[int]) -> float:
+    # The clock of a process, as clock_getcpuclockid(3) numbers it.
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
