@@ -12,7 +12,7 @@ const struct jail_rule netd_jail[] = {
 	JAIL_ALLOW_IF(shutdown, ARG_INT_IS(1, SHUT_WR), "the guest's half-close"),
 	JAIL_ALLOW_IF(shutdown, ARG_INT_IS(1, SHUT_RDWR), "a stream that lost its framing"),
 	JAIL_ALLOW_IF(fcntl, ARG_INT_IS(1, F_GETFL), "making the link non-blocking"),
-	JAIL_ALLOW_IF(fcntl, ARG_INT_IS(1, F_SETFL), "making the link non-blocking"),
+	JAIL_ALLOW_IF(fcntl, ARGS_SET_NONBLOCK, "making the link non-blocking"),
 	JAIL_ALLOW_IF(setsockopt, OPTION(IPPROTO_IP, IP_MTU_DISCOVER), "the guest's DF bit"),
 	JAIL_ALLOW_IF(setsockopt, OPTION(IPPROTO_IPV6, IPV6_MTU_DISCOVER), "the same for IPv6"),
 	JAIL_ALLOW_IF(getsockopt, OPTION(IPPROTO_IP, IP_MTU), "the MTU for \"too big\""),

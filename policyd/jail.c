@@ -5,14 +5,17 @@
 
 #include "policyd/policyd.h"
 
-#define SOCKET(family, type) ARGS(ARG_INT_IS(0, family), { 1, SCMP_CMP_MASKED_EQ, 0xf, type })
+#define SOCKET(family, type, protocol)                                                             \
+	ARGS(ARG_INT_IS(0, family), ARG_BITS(1, 0xf, type), ARG_INT_IS(2, protocol))
 #define OPTION(level, name) ARGS(ARG_INT_IS(1, level), ARG_INT_IS(2, name))
 
 const struct jail_rule policyd_jail[] = {
-	JAIL_ALLOW_IF(socket, SOCKET(AF_INET, SOCK_STREAM), "TCP"),
-	JAIL_ALLOW_IF(socket, SOCKET(AF_INET6, SOCK_STREAM), "TCP"),
-	JAIL_ALLOW_IF(socket, SOCKET(AF_INET, SOCK_DGRAM), "UDP and echo"),
-	JAIL_ALLOW_IF(socket, SOCKET(AF_INET6, SOCK_DGRAM), "UDP and echo"),
+	JAIL_ALLOW_IF(socket, SOCKET(AF_INET, SOCK_STREAM, 0), "TCP"),
+	JAIL_ALLOW_IF(socket, SOCKET(AF_INET6, SOCK_STREAM, 0), "TCP"),
+	JAIL_ALLOW_IF(socket, SOCKET(AF_INET, SOCK_DGRAM, 0), "UDP"),
+	JAIL_ALLOW_IF(socket, SOCKET(AF_INET6, SOCK_DGRAM, 0), "UDP"),
+	JAIL_ALLOW_IF(socket, SOCKET(AF_INET, SOCK_DGRAM, IPPROTO_ICMP), "echo"),
+	JAIL_ALLOW_IF(socket, SOCKET(AF_INET6, SOCK_DGRAM, IPPROTO_ICMPV6), "echo"),
 	JAIL_ALLOW_IF(socket, ARGS(ARG_INT_IS(0, AF_NETLINK), ARG_INT_IS(2, NETLINK_ROUTE)),
 		      "the host's own addresses"),
 	JAIL_ALLOW_IF(socketpair, ARG_INT_IS(0, AF_UNIX), "flows and channels between daemons"),

@@ -1,1 +1,8 @@
 EXTRA_DIST += dev .ci tests docs
+
+# What the system tests put inside the daemons' jails, and in the daemons' places.
+noinst_PROGRAMS = tests/system/jailed tests/system/puppet
+tests_system_jailed_SOURCES = tests/system/jailed.c \
+	dnsd/jail.c netd/jail.c policyd/jail.c secretd/jail.c tlsd/jail.c
+tests_system_jailed_LDADD = $(COMMON_LIBS)
+tests_system_puppet_LDADD = $(COMMON_LIBS)

@@ -15,10 +15,13 @@
 #include "common/util.h"
 
 #define JAIL_DATA_MAX (8ULL << 30)
+/* The flags that decide whether a mapping counts as data. */
+#define MAP_UNCOUNTED (MAP_TYPE | MAP_GROWSDOWN | MAP_HUGETLB)
 
 const struct jail_rule jail_base_rules[] = {
 	JAIL_ALLOW(brk, "malloc"),
-	JAIL_ALLOW_IF(mmap, ARG_LACKS(2, PROT_EXEC), "malloc and sealed files; never code"),
+	JAIL_ALLOW_IF(mmap, ARGS(ARG_LACKS(2, PROT_EXEC), ARG_BITS(3, MAP_UNCOUNTED, MAP_PRIVATE)),
+		      "malloc and sealed files; never code, and nothing past RLIMIT_DATA"),
 	JAIL_ALLOW(mremap, "realloc"),
 	JAIL_ALLOW(munmap, "free"),
 	JAIL_ALLOW_IF(madvise, ARG_INT_IS(2, MADV_DONTNEED), "malloc_trim"),
@@ -98,6 +101,14 @@ static void add_rules(scmp_filter_ctx filter, const struct jail_rule *rule)
 	}
 }
 
+void jail_compile(scmp_filter_ctx filter, const struct jail_rule *rules)
+{
+	errno = -seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
+	check(-errno, "seccomp");
+	add_rules(filter, jail_base_rules);
+	add_rules(filter, rules);
+}
+
 void jail_enter(const struct jail_rule *rules)
 {
 	/* Started any other way, the mounts below would change somebody else's namespace. */
@@ -111,10 +122,7 @@ void jail_enter(const struct jail_rule *rules)
 	lower_limit(RLIMIT_NOFILE, JAIL_FILES_MAX);
 
 	scmp_filter_ctx filter = must(seccomp_init(SCMP_ACT_KILL_PROCESS));
-	errno = -seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS);
-	check(-errno, "seccomp");
-	add_rules(filter, jail_base_rules);
-	add_rules(filter, rules);
+	jail_compile(filter, rules);
 	/* This sets no_new_privs too. */
 	errno = -seccomp_load(filter);
 	check(-errno, "seccomp");

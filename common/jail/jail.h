@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include <fcntl.h>
 #include <seccomp.h>
 #include <stdbool.h>
 #include <sys/types.h>
@@ -25,8 +26,11 @@ struct jail_rule {
 // clang-format off
 #define ARG_IS(index, value) { index, SCMP_CMP_EQ, value, 0 }
 #define ARG_INT_IS(index, value) { index, SCMP_CMP_MASKED_EQ, 0xffffffff, (uint32_t)(value) }
-#define ARG_LACKS(index, bits) { index, SCMP_CMP_MASKED_EQ, bits, 0 }
+#define ARG_BITS(index, mask, value) { index, SCMP_CMP_MASKED_EQ, mask, value }
+#define ARG_LACKS(index, bits) ARG_BITS(index, bits, 0)
 #define ARGS(...) __VA_ARGS__
+/* A descriptor's flags are shared with policyd's copy, which must never block or signal. */
+#define ARGS_SET_NONBLOCK ARG_INT_IS(1, F_SETFL), ARG_BITS(2, O_NONBLOCK | O_ASYNC, O_NONBLOCK)
 
 #define JAIL_ALLOW(name, why) { .call = #name, .reason = (why) }
 #define JAIL_ALLOW_IF(name, tests, why) { .call = #name, .conditions = { tests }, .reason = (why) }
@@ -35,6 +39,9 @@ struct jail_rule {
 
 /* What memory, the event loop and ipc.h need. Every jail has these; tables end with { 0 }. */
 extern const struct jail_rule jail_base_rules[];
+
+/* Adds the base rules and `rules` to a filter, for its architectures; or exits. */
+void jail_compile(scmp_filter_ctx filter, const struct jail_rule *rules);
 
 /* Leaves the file system, root and all capabilities, and loads the filter; or exits. */
 void jail_enter(const struct jail_rule *rules);
