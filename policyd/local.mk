@@ -21,3 +21,8 @@ policyd_policyd_SOURCES = \
 	policyd/stop.c policyd/stop.h \
 	policyd/trail.c policyd/trail.h
 policyd_policyd_LDADD = libpolicy.a $(COMMON_LIBS)
+
+check_PROGRAMS += tests/unit/policyd
+TESTS += tests/unit/policyd
+tests_unit_policyd_SOURCES = tests/unit/policyd.c policyd/fields.c policyd/pins.c
+tests_unit_policyd_LDADD = libunit.a $(COMMON_LIBS) $(JANSSON_LIBS) $(CHECK_LIBS)

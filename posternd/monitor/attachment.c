@@ -111,9 +111,18 @@ void attachment_detached(struct monitor *monitor)
 
 void attachment_cut(struct monitor *monitor)
 {
+	struct sockaddr_un bound = { 0 };
+	socklen_t len = sizeof(bound) - 1;
+
+	getsockname(monitor->fds[KEPT_VMM_SOCKET], (struct sockaddr *)&bound, &len);
 	event_drop(&monitor->attachment->arrival);
 	fd_close(&monitor->fds[KEPT_VMM_SOCKET]);
 	fd_close(&monitor->fds[KEPT_LINK]);
+	if (bound.sun_family != AF_UNIX || bound.sun_path[0] != '/')
+		return;
+	owner_rights_take(monitor);
+	unix_clear(bound.sun_path);
+	owner_rights_leave();
 }
 
 static char *open_in_namespace(struct monitor *monitor)

@@ -11,5 +11,5 @@ char *attachment_open(struct monitor *monitor);
 void attachment_send(const struct monitor *monitor);
 /* Lets go of a VMM that has gone, and awaits the next. */
 void attachment_detached(struct monitor *monitor);
-/* For good. */
+/* For good. Removes the socket file that VMMs came to. */
 void attachment_cut(struct monitor *monitor);
