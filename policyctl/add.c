@@ -139,6 +139,9 @@ static int listen_for_vmm(struct request *request, AttachTo *attach)
 	describe(request, attach, kind);
 	attach->framing = stream ? ATTACH__FRAMING__STREAM : ATTACH__FRAMING__DATAGRAM;
 	attach->listening = true;
+	AUTO(free) char *path = realpath(request->target, NULL);
+	if (path)
+		attach->path = arena_copy(&request->arena, reader_of_text(path));
 	return fd;
 }
 

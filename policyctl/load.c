@@ -202,6 +202,9 @@ static void build(struct loader *loader, const struct policy *current)
 	if (current && !loader->base->first_rule)
 		refuse_opening_by_omission(loader, current);
 	loaded->enabled = !json_is_false(document_find(doc, "enabled").value);
+	/* The operator's CA is posternd's to open. */
+	if (document_find(doc, "tls.intercept_ca").layer == LAYER_DEFAULTS)
+		return;
 	loaded->ca_cert_path =
 		json_string_value(document_find(doc, "tls.intercept_ca.cert_path").value);
 	loaded->ca_key_path =

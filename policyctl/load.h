@@ -91,7 +91,7 @@ struct loaded {
 	struct strings used_names;  /* every name of the vault that the policy uses */
 
 	bool enabled;		  /* false: no network, so the policy denies everything */
-	const char *ca_cert_path; /* tls.intercept_ca, or NULL */
+	const char *ca_cert_path; /* tls.intercept_ca; NULL for none or the operator's */
 	const char *ca_key_path;
 
 	struct strings secret_files;	 /* sources, and documents that held a value */

@@ -111,17 +111,13 @@ void attachment_detached(struct monitor *monitor)
 
 void attachment_cut(struct monitor *monitor)
 {
-	struct sockaddr_un bound = { 0 };
-	socklen_t len = sizeof(bound) - 1;
-
-	getsockname(monitor->fds[KEPT_VMM_SOCKET], (struct sockaddr *)&bound, &len);
 	event_drop(&monitor->attachment->arrival);
 	fd_close(&monitor->fds[KEPT_VMM_SOCKET]);
 	fd_close(&monitor->fds[KEPT_LINK]);
-	if (bound.sun_family != AF_UNIX || bound.sun_path[0] != '/')
+	if (!monitor->attach || !*monitor->attach->path)
 		return;
 	owner_rights_take(monitor);
-	unix_clear(bound.sun_path);
+	unix_clear(monitor->attach->path);
 	owner_rights_leave();
 }
 
