@@ -81,6 +81,12 @@ enum coding coding_of(const struct http_head *reply)
 	return found;
 }
 
+enum coding coding_of_messages(const struct http_head *reply)
+{
+	return coding_named(head_value(reply, "grpc-encoding"))
+		       ?: coding_named(head_value(reply, "connect-content-encoding"));
+}
+
 static void *take(UNUSED void *arg, unsigned count, unsigned size)
 {
 	return xreallocarray(NULL, count, size);

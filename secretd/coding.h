@@ -21,6 +21,9 @@ void coding_restrict(struct edit *request);
 /* What a reply's Content-Encoding fields add up to. */
 enum coding coding_of(const struct http_head *reply);
 
+/* What those of a gRPC reply's messages that are flagged so are compressed with. */
+enum coding coding_of_messages(const struct http_head *reply);
+
 struct decoder;
 
 struct decoder *decoder_new(enum coding coding);

@@ -12,6 +12,7 @@
 
 #define ENVELOPE_PREFIX 5
 #define ENVELOPE_COMPRESSED 0x01
+#define DECODE_STEP (32 * 1024)
 
 static void add_frame(uint8_t first_byte, struct reader payload, struct buf *out)
 {
@@ -126,6 +127,61 @@ void websocket_free(struct websocket *socket)
 	wipe_buf(&socket->frame);
 }
 
+/* Takes from `piece` what belongs to one message. */
+static struct reader take_message(struct envelopes *envelopes, struct reader *piece)
+{
+	struct reader start = *piece;
+
+	for (; piece->len && envelopes->prefix_read < ENVELOPE_PREFIX; envelopes->prefix_read++)
+		envelopes->left = envelopes->left << 8 | reader_u8(piece);
+	if (envelopes->prefix_read == ENVELOPE_PREFIX) {
+		envelopes->left -= reader_take(piece, MIN(piece->len, envelopes->left)).len;
+		if (!envelopes->left)
+			envelopes->prefix_read = 0;
+	}
+	return reader_of(start.data, start.len - piece->len);
+}
+
+static bool decode(enum coding coding, struct reader input, size_t max, struct buf *plain)
+{
+	struct decoder *decoder = decoder_new(coding);
+	ssize_t len;
+
+	do {
+		len = decoder_run(decoder, &input, buf_reserve(plain, DECODE_STEP), DECODE_STEP);
+		plain->len += MAX(len, 0);
+	} while (len >= 0 && plain->len <= max && (input.len || len == DECODE_STEP));
+	bool good = len >= 0 && plain->len <= max && decoder_complete(decoder);
+
+	decoder_free(decoder);
+	return good;
+}
+
+static const char *pass_compressed(struct envelopes *envelopes, struct scrub *scrub, bool last,
+				   struct buf *out)
+{
+	AUTO_BUF struct buf prefix = { 0 };
+	AUTO_WIPE struct buf plain = { 0 };
+	struct reader message = buf_reader(&envelopes->compressed);
+
+	if (envelopes->coding != CODING_GZIP && envelopes->coding != CODING_DEFLATE)
+		return "a gRPC message is compressed with neither gzip nor deflate";
+	if (message.len > ENVELOPE_DECODED_MAX)
+		return "a compressed gRPC message exceeds 16 MiB";
+	if (envelopes->prefix_read)
+		return NULL;
+	buf_add_uint(&prefix, reader_u8(&message) & ~ENVELOPE_COMPRESSED, 1);
+	reader_u32(&message);
+	if (!decode(envelopes->coding, message,
+		    ENVELOPE_DECODED_MAX - MIN(out->len, ENVELOPE_DECODED_MAX), &plain))
+		return "a compressed gRPC message is damaged or exceeds 16 MiB";
+	buf_add_uint(&prefix, plain.len, 4);
+	scrub_feed(scrub, buf_reader(&prefix), false, out);
+	scrub_feed(scrub, buf_reader(&plain), last, out);
+	buf_free(&envelopes->compressed);
+	return NULL;
+}
+
 /*
  * The body is scrubbed as one stream, since an echo could make up envelopes that cut a value in
  * two. They only say when to let the end go: when a message is over and nothing follows it yet.
@@ -133,16 +189,25 @@ void websocket_free(struct websocket *socket)
 const char *envelopes_feed(struct envelopes *envelopes, struct scrub *scrub, struct reader piece,
 			   struct buf *out)
 {
-	for (struct reader rest = piece; rest.len;) {
-		if (envelopes->prefix_read == ENVELOPE_PREFIX)
-			envelopes->left -= reader_take(&rest, MIN(rest.len, envelopes->left)).len;
-		else if (envelopes->prefix_read++)
-			envelopes->left = envelopes->left << 8 | reader_u8(&rest);
-		else if (reader_u8(&rest) & ENVELOPE_COMPRESSED)
-			return "a gRPC message is compressed";
-		if (envelopes->prefix_read == ENVELOPE_PREFIX && !envelopes->left)
-			envelopes->prefix_read = 0;
+	const char *fault = NULL;
+
+	while (piece.len && !fault) {
+		bool compressed = envelopes->prefix_read ? envelopes->compressed.len > 0
+							 : piece.data[0] & ENVELOPE_COMPRESSED;
+		struct reader part = take_message(envelopes, &piece);
+		bool last = !piece.len && !envelopes->prefix_read;
+
+		if (compressed) {
+			buf_add(&envelopes->compressed, part.data, part.len);
+			fault = pass_compressed(envelopes, scrub, last, out);
+		} else {
+			scrub_feed(scrub, part, last, out);
+		}
 	}
-	scrub_feed(scrub, piece, !envelopes->prefix_read, out);
-	return NULL;
+	return fault;
+}
+
+void envelopes_free(struct envelopes *envelopes)
+{
+	buf_free(&envelopes->compressed);
 }

@@ -1,6 +1,7 @@
 /* Scrubbing for bodies that are a series of messages, each of which must go out when it ends. */
 #pragma once
 
+#include "secretd/coding.h"
 #include "secretd/scrub.h"
 
 /* Longer frames reach the guest as several fragments. */
@@ -20,12 +21,18 @@ const char *websocket_feed(struct websocket *socket, struct scrub *scrub, struct
 			   struct buf *out);
 void websocket_free(struct websocket *socket);
 
-/* gRPC's messages, each after a flag and a length. All zeros to begin with. */
+/* For a compressed message, before and after it is decoded. gRPC's own default is 4 MiB. */
+#define ENVELOPE_DECODED_MAX (16 << 20)
+
+/* gRPC's messages, each after a flag and a length. Set the first; the rest starts as zeros. */
 struct envelopes {
+	enum coding coding; /* of those that are compressed, which the guest gets decoded */
 	unsigned prefix_read;
-	uint32_t left; /* of the message */
+	uint32_t left;	       /* of the message */
+	struct buf compressed; /* such a message with its prefix, until it is whole */
 };
 
 /* Like websocket_feed. The scrub must keep lengths. */
 const char *envelopes_feed(struct envelopes *envelopes, struct scrub *scrub, struct reader piece,
 			   struct buf *out);
+void envelopes_free(struct envelopes *envelopes);

@@ -124,6 +124,10 @@ static bool prepare_body(struct reply *r, struct http_head *head, enum coding co
 	else if (head_media(head) == MEDIA_ENVELOPES)
 		r->framing = FRAMING_ENVELOPES;
 	r->scrub.same_length = r->framing == FRAMING_ENVELOPES || head->status == 206;
+	if (r->framing == FRAMING_ENVELOPES)
+		r->envelopes.coding = coding_of_messages(head);
+	if (r->envelopes.coding != CODING_NONE)
+		head->length = HTTP_LENGTH_UNKNOWN;
 	if (r->scrub.same_length)
 		return false;
 	head->length = HTTP_LENGTH_UNKNOWN;
@@ -180,9 +184,12 @@ static void take_plain(struct reply *r, struct reader piece)
 	else
 		scrub_feed(&r->scrub, piece, false, &r->output);
 	send_output(r, false);
-	budget_count(&r->counted, r->output.len + r->scrub.held.len + r->websocket.frame.len);
+	budget_count(&r->counted, r->output.len + r->scrub.held.len + r->websocket.frame.len +
+					  r->envelopes.compressed.len);
 	if (fault)
 		refuse(r, "unreadable_message", fault);
+	else if (budget_is_spent() && r->envelopes.compressed.len)
+		refuse(r, "overloaded", "the sandbox's open replies exceed the maximum");
 }
 
 static void decode_slice(struct reply *r)
@@ -207,7 +214,8 @@ static void finish(struct reply *r, const struct http_head *trailers)
 	AUTO_EDIT struct edit edit;
 
 	edit_begin(&edit, trailers ?: &(struct http_head){ 0 }, 0);
-	if ((r->decoder && !decoder_complete(r->decoder)) || r->websocket.in_payload) {
+	if ((r->decoder && !decoder_complete(r->decoder)) || r->websocket.in_payload ||
+	    r->envelopes.compressed.len) {
 		refuse(r, "bad_coding", "the reply's body is cut short");
 		return;
 	}
@@ -302,6 +310,7 @@ static void destroy(struct http_filter *filter)
 	lease_free(&r->lease);
 	scrub_free(&r->scrub);
 	websocket_free(&r->websocket);
+	envelopes_free(&r->envelopes);
 	decoder_free(r->decoder);
 	buf_free(&r->input);
 	buf_free(&r->output);
