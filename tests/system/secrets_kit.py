@@ -9,6 +9,8 @@ from typing import Any, Callable, Iterable, Mapping, Optional, Union
 from lab import Guest, Lab
 
 API, OTHER, NGINX = "api.example.com", "other.example.com", "www.example.com"
+# Always the same, since a guest that several tests share remembers its lookups.
+RAW_ADDRESS = "203.0.113.77"
 VALUE = "sk-live-4eC39HqLyjWDarjtT1zdp7dcXq81vLm0"
 # It needs escaping wherever it lands.
 AWKWARD = 'p@ss w/"quotes"\\and&<more>=+%41?#é-0123456789'
@@ -104,6 +106,7 @@ def read_chunk(sock: socket.socket) -> bytes:
 
 def raw_origin(lab: Lab, name: str, talk: Callable[[socket.socket, dict[str, str]], object]) -> str:
     """An HTTPS origin of that name. `talk` gets each connection and its first head."""
-    lab.world.serve(lambda sock: talk(sock, read_head(sock)), lab.name(name), 443,
+    address = lab.name(name, RAW_ADDRESS)
+    lab.world.serve(lambda sock: talk(sock, read_head(sock)), address, 443,
                     tls=lab.ca.issue(name).context())
     return name

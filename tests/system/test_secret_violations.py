@@ -8,7 +8,7 @@ import pytest
 
 from lab import Guest, Lab
 from secrets_kit import (API, OTHER, Client, basic, chunk, guest_with, raw_origin, read_chunk,
-                         read_head, receive_all, secret)
+                         read_head, secret)
 
 MODEL = "api6.example.com"
 # The target, the headers and the body.
@@ -85,8 +85,9 @@ def test_nothing_waits_and_a_split_placeholder_resets_a_begun_reply(lab: Lab, gu
         sock.sendall(chunk(bytes([byte])))
         assert read_chunk(sock) == bytes([byte])
     sock.sendall(chunk(text[-1:]))
-    with pytest.raises(ConnectionResetError):
-        receive_all(sock)
+    with pytest.raises(ConnectionError):
+        read_chunk(sock)
+    lab.syslog.wait(event="flow", verdict="closed", name=name, reset=True)
 
 
 def test_a_transcript_may_quote_another_services_placeholder(lab: Lab, guest: Guest) -> None:
