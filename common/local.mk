@@ -16,6 +16,7 @@ libcommon_a_SOURCES = \
 	common/reader.h \
 	common/rundir.c common/rundir.h \
 	common/sealed.c common/sealed.h \
+	common/sort.c common/sort.h \
 	common/table.c common/table.h \
 	common/tally.c common/tally.h \
 	common/timer.h \

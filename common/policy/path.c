@@ -1,7 +1,8 @@
 #include "common/policy/path.h"
 
 #include <ctype.h>
-#include <stdlib.h>
+
+#include "common/sort.h"
 
 static uint8_t hex_value(uint8_t digit)
 {
@@ -105,22 +106,10 @@ static int compare_paths(struct reader a, struct reader b)
 	return order ? order : (a.len > b.len) - (a.len < b.len);
 }
 
-/* Not qsort: past 1 KiB glibc's calls sysinfo, which the daemons' jails forbid. */
-static void merge_sort(struct path_entry *items, size_t count, struct path_entry *scratch)
+static int compare_entries(const void *a, const void *b)
 {
-	size_t half = count / 2;
-
-	if (!half)
-		return;
-	merge_sort(items, half, scratch);
-	merge_sort(items + half, count - half, scratch);
-	memcpy(scratch, items, half * sizeof(*items));
-	for (size_t left = 0, right = half, out = 0; left < half; out++) {
-		bool from_right =
-			right < count && compare_paths(items[right].path, scratch[left].path) < 0;
-
-		items[out] = from_right ? items[right++] : scratch[left++];
-	}
+	return compare_paths(((const struct path_entry *)a)->path,
+			     ((const struct path_entry *)b)->path);
 }
 
 static const struct path_entry *nearest_prefix(const struct path_entry *entry, struct reader path)
@@ -133,10 +122,7 @@ static const struct path_entry *nearest_prefix(const struct path_entry *entry, s
 
 void paths_sort(struct paths *paths)
 {
-	if (paths->count < 2)
-		return;
-	AUTO(free) struct path_entry *scratch = xcalloc(paths->count / 2, sizeof(*scratch));
-	merge_sort(paths->items, paths->count, scratch);
+	sort(paths->items, paths->count, sizeof(*paths->items), compare_entries);
 	for (size_t i = 1; i < paths->count; i++)
 		paths->items[i].parent = nearest_prefix(&paths->items[i - 1], paths->items[i].path);
 }

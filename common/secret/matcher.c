@@ -216,7 +216,6 @@ size_t matches_sort(struct buf *found)
 {
 	size_t count = found->len / sizeof(struct match);
 
-	if (count > 1)
-		qsort(found->data, count, sizeof(struct match), compare_matches);
+	sort(found->data, count, sizeof(struct match), compare_matches);
 	return count;
 }

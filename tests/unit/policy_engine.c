@@ -5,6 +5,7 @@
 #include "common/document/operator.h"
 #include "common/policy/group.h"
 #include "common/policy/path.h"
+#include "common/sort.h"
 #include "tests/unit/policy_fixture.h"
 #include "tests/unit/unit.h"
 
@@ -348,6 +349,25 @@ START_TEST(spans_keep_the_first_rank_of_every_number)
 }
 END_TEST
 
+static int compare_high_halves(const void *a, const void *b)
+{
+	return (int)(*(const uint32_t *)a >> 16) - (int)(*(const uint32_t *)b >> 16);
+}
+
+START_TEST(sorting_keeps_equal_items_in_order)
+{
+	uint32_t items[1000];
+	uint64_t state = _i + 1;
+	size_t count = _i * _i;
+
+	for (size_t i = 0; i < count; i++)
+		items[i] = unit_random(&state, 50) << 16 | i;
+	sort(items, count, sizeof(*items), compare_high_halves);
+	for (size_t i = 1; i < count; i++)
+		ck_assert_uint_lt(items[i - 1], items[i]);
+}
+END_TEST
+
 START_TEST(a_damaged_message_is_refused_or_judged_without_harm)
 {
 	AUTO(policy_free) struct policy *whole = fixture_policy(request_policy, NULL);
@@ -424,6 +444,7 @@ void unit_add_tests(TCase *tests)
 			    COUNT(operators));
 	tcase_add_loop_test(tests, a_slot_gets_its_share_of_the_pools, 0, COUNT(links));
 	tcase_add_loop_test(tests, spans_keep_the_first_rank_of_every_number, 0, 20);
+	tcase_add_loop_test(tests, sorting_keeps_equal_items_in_order, 0, 32);
 	tcase_add_test(tests, a_damaged_document_gives_a_policy_or_an_error_that_names_it);
 	tcase_add_test(tests, a_damaged_message_is_refused_or_judged_without_harm);
 }
