@@ -12,6 +12,8 @@
 #include <openssl/mem.h>
 #include <stdlib.h>
 
+#include "common/sort.h"
+
 #define WIDTH_MAX 16
 #define TIERS 5
 /* Few enough false alarms for the branch predictor; a byte each, so 32 KiB per 100 patterns. */
