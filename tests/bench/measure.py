@@ -113,7 +113,7 @@ def attempt(name: str, series: Series) -> Iterator[None]:
         yield
     except FAULTS as fault:
         series.error = str(fault) or repr(fault)
-        print(f"{name} failed: {series.error}", file=sys.stderr)
+        print(f"{name} failed: {series.error[-1000:]}", file=sys.stderr)
 
 
 def run_once(stack: Stack, load: Load, seconds: int, series: Series) -> None:

@@ -30,7 +30,10 @@ def proxies(site: Site, mtu: int = JUMBO, ours: Builder = postern(WITH_SECRET),
                   "pasta+haproxy": proxied(pasta(mtu), haproxy, site)}
     if every:
         contenders |= {"slirp4netns+haproxy": proxied(slirp4netns(mtu), haproxy, site),
-                       "pasta+mitmproxy": proxied(pasta(mtu), mitmproxy, site), LIMIT: kernel}
+                       LIMIT: kernel}
+    # As a reverse proxy, Debian 12's mitmproxy offers no h2.
+    if every and not site.h2:
+        contenders["pasta+mitmproxy"] = proxied(pasta(mtu), mitmproxy, site)
     return contenders
 
 

@@ -1,4 +1,5 @@
 """Looking into a live process of the lab, as a debugger would."""
+import contextlib
 import ctypes
 import os
 import signal
@@ -29,6 +30,14 @@ def regions(pid: int) -> Iterator[bytes]:
 def search(pid: int, needles: Mapping[str, bytes]) -> set[str]:
     """The names of the needles that are in the process's memory."""
     return {name for region in regions(pid) for name, needle in needles.items() if needle in region}
+
+
+def sealed_files(pid: int) -> Iterator[bytes]:
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        # It may close a descriptor meanwhile.
+        with contextlib.suppress(FileNotFoundError):
+            if os.readlink(path).startswith("/memfd:"):
+                yield path.read_bytes()
 
 
 def ptrace(request: int, pid: int, data: object = None) -> None:

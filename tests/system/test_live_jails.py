@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from lab import DAEMONS, Lab, Sandbox, proc_fields, wait_for
-from lab.probe import make_call, search
+from lab.probe import make_call, sealed_files, search
 
 KEY = "sk-real-7d1b95c0e3a64f28"
 POLICY = "--net-rule allow@api.example.com --secret KEY@api.example.com"
@@ -113,9 +113,8 @@ def test_a_forbidden_system_call_kills_a_daemon_and_another_takes_over(live: Liv
 
 def ca_key_forms(live: Live) -> dict[str, bytes]:
     """The monitor keeps the key for secretd's next start, in a sealed file that it never reads."""
-    files = Path(f"/proc/{live.sandbox.pids()['monitor']}/fd").iterdir()
-    sealed = [path.read_bytes() for path in files if "memfd:" in os.readlink(path)]
-    [pem] = [content for content in sealed if b"PRIVATE KEY-----" in content]
+    [pem] = [content for content in sealed_files(live.sandbox.pids()["monitor"])
+             if b"PRIVATE KEY-----" in content]
     key = serialization.load_pem_private_key(pem, None)
     assert isinstance(key, ec.EllipticCurvePrivateKey)
     public = x509.load_pem_x509_certificate(live.sandbox.ctl("ca").data).public_key()
