@@ -1,8 +1,10 @@
 /* policyctl: the table of subcommands, and their usage. */
+#include <fcntl.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "policyctl/load.h"
 #include "policyctl/policyctl.h"
@@ -143,8 +145,20 @@ void expect_only_operands(int argc, char **argv, int count)
 	expect_operands(argc, count, count);
 }
 
+/* Keeps other descriptors off the numbers of closed streams, which still fail as closed ones do. */
+static void reserve_standard_streams(void)
+{
+	int fd;
+
+	do
+		fd = open("/dev/null", O_PATH | O_CLOEXEC);
+	while (fd >= 0 && fd <= STDERR_FILENO);
+	fd_close(&fd);
+}
+
 int main(int argc, char **argv)
 {
+	reserve_standard_streams();
 	if (argc < 2)
 		usage_error("no command; see policyctl --help");
 	if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help"))

@@ -126,7 +126,7 @@ void mounts_hide(const char *path)
 	struct stat file;
 	AUTO(free) char *real = locate(path, &file);
 
-	if (real && !S_ISCHR(file.st_mode))
+	if (real)
 		show_read_only(S_ISDIR(file.st_mode) ? EMPTY_FOLDER : EMPTY_FILE, real);
 }
 

@@ -40,7 +40,9 @@ static void take_hidden(struct strings *hidden, char *path)
 		usage_error("--hide %s: %m; only what exists can be hidden", path);
 	if (strcmp(real, "/") == 0)
 		usage_error("--hide %s would leave the command nothing; name what is to go", path);
-	hidden->items[hidden->count++] = path;
+	/* /run is replaced in any case, and then holds the command's own files. */
+	if (strcmp(real, "/run") != 0)
+		hidden->items[hidden->count++] = path;
 }
 
 static void parse(struct request *request, int argc, char **argv)

@@ -83,10 +83,41 @@ static void hide_sockets(void)
 		hide_named_socket(socket_variables[i]);
 }
 
+static bool has_input(const struct strings *paths)
+{
+	struct stat input;
+	struct stat file;
+
+	if (fstat(STDIN_FILENO, &input) || !S_ISREG(input.st_mode))
+		return false;
+	for (size_t i = 0; i < paths->count; i++)
+		if (stat(paths->items[i], &file) == 0 && file.st_dev == input.st_dev &&
+		    file.st_ino == input.st_ino)
+			return true;
+	return false;
+}
+
+static void drop_input(void)
+{
+	AUTO_FD int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
+
+	if (null < 0 || dup2(null, STDIN_FILENO) < 0)
+		die("/dev/null: %m");
+}
+
 static void conceal(const char *path)
 {
 	mounts_pin(path);
 	mounts_hide(path);
+}
+
+/* A value that was typed is gone from the terminal, which the command needs. */
+static void conceal_source(const char *path)
+{
+	struct stat file;
+
+	if (stat(path, &file) || !S_ISCHR(file.st_mode))
+		conceal(path);
 }
 
 static void protect(const char *path)
@@ -133,7 +164,7 @@ static void guard_files(const struct view *view)
 		protect(loaded->ca_cert_path);
 		conceal(loaded->ca_key_path);
 	}
-	each(&loaded->secret_files, conceal);
+	each(&loaded->secret_files, conceal_source);
 	each(&view->hidden, conceal);
 	conceal_run_folders();
 }
@@ -148,7 +179,7 @@ static void provide_resolver(const Interface *interface)
 		buf_printf(&text, "nameserver %s\noptions edns0\n", addr_text(&gateway).text);
 	mounts_write(VIEW_FOLDER "/resolv.conf", buf_reader(&text));
 	if (!mounts_replace("/etc/resolv.conf", VIEW_FOLDER "/resolv.conf"))
-		say("the command cannot look names up until /etc/resolv.conf exists, if only empty");
+		say("lookups will fail: /etc/resolv.conf must exist, even if it is empty");
 }
 
 /* The host may leave its lookups to a service that is hidden now. */
@@ -206,22 +237,28 @@ static void return_to(const char *folder)
 
 void view_build(const struct view *view)
 {
+	const struct loaded *loaded = view->draft->loaded;
+	bool input_is_guarded =
+		has_input(&loaded->secret_files) || has_input(&loaded->policy_files);
 	AUTO(free) char *here = getcwd(NULL, 0);
 	mode_t mask = umask(022);
 
 	if (!here)
 		die("cannot find the working directory: %m");
 	mounts_begin();
+	if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL))
+		die("cannot mount /proc: %m; inside a container, no part of /proc may be masked");
 	provide_run_folders();
 	provide_resolver(view->draft->sandbox.interface);
 	provide_name_service();
 	provide_trust(view->draft);
 	hide_sockets();
 	guard_files(view);
+	/* As with --policy /dev/stdin < FILE: a descriptor leads past any mount. */
+	if (input_is_guarded)
+		drop_input();
 	mounts_read_only("/sys");
 	mounts_finish();
-	if (mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL))
-		die("cannot mount /proc: %m; inside a container, no part of /proc may be masked");
 	return_to(here);
 	umask(mask);
 }

@@ -18,7 +18,8 @@ FETCH = ["curl", "-sSf", f"http://{plan.ORIGIN}/"]
 
 
 def arp_request(target: bytes = GATEWAY) -> bytes:
-    return b"\xff" * 6 + MAC + bytes.fromhex("08060001080006040001") + MAC + GUEST + bytes(6) + target
+    head = b"\xff" * 6 + MAC + bytes.fromhex("08060001080006040001")
+    return head + MAC + GUEST + bytes(6) + target
 
 
 def gateway_answers(send: Callable[[bytes], object], receive: Callable[[], bytes]) -> bool:
@@ -59,7 +60,7 @@ def hold_namespace(lab: Lab, user: str) -> int:
 
 @pytest.mark.parametrize("flag, kind", [("--stream", socket.SOCK_STREAM),
                                         ("--dgram", socket.SOCK_DGRAM)])
-def test_a_vmm_reaches_the_socket_even_where_a_stale_one_was(lab: Lab, flag: str, kind: int) -> None:
+def test_a_vmm_reaches_the_socket_that_replaced_a_stale_one(lab: Lab, flag: str, kind: int) -> None:
     path = str(lab.tmp / "vm.sock")
     with socket.socket(socket.AF_UNIX, kind) as stale:
         stale.bind(path)
@@ -72,7 +73,7 @@ def test_a_vmm_reaches_the_socket_even_where_a_stale_one_was(lab: Lab, flag: str
 
 @pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM, socket.SOCK_SEQPACKET])
 def test_an_inherited_socket_is_told_apart_by_its_type(lab: Lab, kind: int) -> None:
-    vmm, given = map(lab.enter_context, socket.socketpair(socket.AF_UNIX, kind))
+    vmm, given = (lab.enter_context(end) for end in socket.socketpair(socket.AF_UNIX, kind))
     lab.add(["--fd", given.fileno(), "--slot", 0], pass_fds=[given.fileno()])
     assert answers_on(vmm)
 

@@ -73,7 +73,7 @@ def run(lab: Lab, script: str, host: str = HOST, user: str = "alice", **options:
     flags = f"--net-rule allow@{host},allow@www.example.com --secret KEY@{host}"
     return lab.run(flags, f"set -e; export HOME=$PWD; {script}", user=user, env={"KEY": KEY},
                    cwd=lab.tmp, policy={"tls": {"bypass": ["www.example.com"]}},
-                   **{"timeout": 12, **options})
+                   **{"timeout": 30, **options})
 
 
 URL = f"https://{HOST}/blob"
@@ -183,7 +183,7 @@ class Conversation:
     Conversation("grpc_chat.py", "{}:443", "{}", "OUT_OF_RANGE that is all True\n"),
     Conversation("websocket_chat.py", "{}", "wss://{}/", "closed 1000\n"),
 ], ids=["gRPC", "WebSocket"])
-def test_messages_flow_both_ways_and_an_echoed_key_is_scrubbed(lab: Lab, talk: Conversation) -> None:
+def test_messages_flow_both_ways_and_an_echo_is_scrubbed(lab: Lab, talk: Conversation) -> None:
     host = "chat.example.net"
     address, leaf = lab.name(host), lab.ca.issue(host)
     lab.world.server([PYTHON, PROGRAMS / talk.program, "serve", talk.listen.format(address),

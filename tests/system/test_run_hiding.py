@@ -143,3 +143,17 @@ def test_the_policy_and_audit_files_cannot_be_changed_or_swapped(lab: Lab, user:
 
 def test_a_policy_may_come_through_a_pipe(lab: Lab) -> None:
     lab.host.run(["bash", "-c", "policyctl run --policy <(echo {}) -- true"]).ok()
+
+
+@pytest.mark.parametrize("path", ["/dev/stdin", "policy"])
+def test_a_policy_on_standard_input_is_not_left_there(lab: Lab, user: str, path: str) -> None:
+    secret = {"env_var": "KEY", "value": KEY, "allowed_hosts": ["api.example.com"]}
+    lab.file({"secrets": [secret]}, "policy")
+    assert lab.host.run(f"policyctl run --policy {path} -- cat - /dev/stdin policy < policy",
+                        user=user, cwd=lab.tmp).ok() == ""
+
+
+def test_devices_and_kernel_files_can_be_hidden_too(lab: Lab, user: str) -> None:
+    assert lab.run("--hide /dev/zero --hide /proc/cpuinfo --hide /run",
+                   "cat /dev/zero /proc/cpuinfo | head -c1; test -s $SSL_CERT_FILE",
+                   user=user).ok() == ""

@@ -67,6 +67,12 @@ def test_pipes_carry_data_and_break_as_usual(lab: Lab) -> None:
     assert (result.out, result.err) == ("in\ny\n141\n", "")
 
 
+def test_closed_streams_stay_closed(lab: Lab) -> None:
+    check = "for n in 0 1 2; do test -e /proc/self/fd/$n && exit 1; done; "
+    lab.host.run(f"policyctl run --net public -- sh -c '{check} curl -so /dev/null "
+                 "http://api.example.com/' <&- >&- 2>&-").ok()
+
+
 def test_a_reader_sees_the_command_close_its_output(lab: Lab) -> None:
     process = lab.host.start(["policyctl", "run", "sh", "-c", "exec >&-; read x"],
                              stdin=subprocess.PIPE, stdout=subprocess.PIPE)
