@@ -5,6 +5,7 @@
 #include "policyd/ports.h"
 
 #include <errno.h>
+#include <stdalign.h>
 #include <stdlib.h>
 #include <sys/queue.h>
 
@@ -39,9 +40,8 @@ struct ports {
 };
 
 /* Which of the host's addresses a datagram came to, as the kernel takes it back for the reply. */
-union local_address {
-	struct cmsghdr header;
-	char bytes[CMSG_SPACE(sizeof(struct in6_pktinfo))];
+struct local_address {
+	alignas(struct cmsghdr) char bytes[CMSG_SPACE(sizeof(struct in6_pktinfo))];
 };
 
 struct udp_peer {
@@ -50,7 +50,7 @@ struct udp_peer {
 	struct grant *grant;
 	union sockaddr_any address;
 	socklen_t address_len;
-	union local_address local;
+	struct local_address local;
 	size_t local_len;
 };
 
@@ -216,7 +216,7 @@ static void on_datagram(int fd, UNUSED short what, void *arg)
 {
 	for (int i = 0; i < BURST; i++) {
 		union sockaddr_any address;
-		union local_address local;
+		struct local_address local;
 		struct endpoint from;
 		struct iovec data = { datagram, sizeof(datagram) };
 		struct msghdr header = { .msg_name = &address,

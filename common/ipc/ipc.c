@@ -290,9 +290,8 @@ static bool take_frame(struct ipc *ipc)
 	size_t n_fds = reader_u8(&in);
 
 	if (body_len + payload_len > ipc->message_max) {
-		fail(ipc,
-		     xasprintf("message exceeds maximum size: got %llu, max %zu",
-			       (unsigned long long)(body_len + payload_len), ipc->message_max));
+		fail(ipc, xasprintf("message exceeds maximum size: got %llu, max %zu",
+				    (unsigned long long)body_len + payload_len, ipc->message_max));
 		return false;
 	}
 	struct reader name = reader_vec8(&in);

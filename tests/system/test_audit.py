@@ -99,7 +99,7 @@ def test_a_shortened_record_is_valid_json_and_inert_on_a_terminal(lab: Lab) -> N
     assert ["X", '\x9b2J\xff"'] in lab.syslog.wait(event="request", path="/short")["headers"]
     ours = [message for message in lab.syslog.messages if b" postern: " in message]
     assert max(map(len, ours)) <= 1024 and all(message.startswith(b"<158>") for message in ours)
-    for flags in [], ["--json"]:
+    for flags in ["--"], ["--json"]:
         assert all(byte == 10 or 32 <= byte < 127 for byte in guest.ctl("log", flags).data)
 
 

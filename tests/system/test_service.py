@@ -9,7 +9,7 @@ import pytest
 
 from lab import Guest, Lab, Namespace, alive, plan, stop, wait_for
 
-OPEN = {"default_egress": "allow", "default_ingress": "allow"}
+OPEN: dict[str, object] = {"default_egress": "allow", "default_ingress": "allow"}
 
 
 def floor(*rules: str) -> dict[str, object]:
