@@ -79,10 +79,15 @@ def test_a_record_too_long_for_syslog_is_still_json(lab: Lab, rsyslog: Rsyslog) 
 
 
 def test_traffic_goes_on_without_rsyslogd_and_the_loss_is_told(lab: Lab, rsyslog: Rsyslog) -> None:
-    guest = lab.guest("--net public")
+    copy = lab.tmp / "audit"
+    guest = lab.guest(f"--net public --audit {copy}")
     rsyslog.wait(event="admin")
     stop(rsyslog.process)
     guest.run("curl -sSf http://other.example.com/").ok()
+    wait_for(lambda: "other.example.com" in copy.read_text(), "the records to be written")
+    # Each passes through policyd and the monitor, so by then they have looked for syslog.
+    for _ in range(2):
+        guest.ctl("stats").ok()
     rsyslog.start()
 
     def told() -> bool:
