@@ -20,8 +20,10 @@ ENTER = f"""
 SERVICE = f"""
     printf -- '--stream /run/vm.sock\\n--net public\\n' >$etc/postern/sandboxes.d/vm.conf
     $etc/init.d/postern start
+    echo "--misspelt" >$etc/postern/sandboxes.d/vm.conf  # Only the running one can be restarted.
+    [ $etc != /etc ] || dpkg --install /tmp/postern_*.deb
     $etc/init.d/postern restart
-    policyctl show vm
+    policyctl restart vm
     policyctl add other --stream /run/other.sock {FLAGS}
     $etc/init.d/postern stop
     test -z "$(ls -A /run/postern)"

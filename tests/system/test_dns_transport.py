@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 from pathlib import Path
+from typing import Iterator
 
 import dns.message
 import pytest
@@ -141,22 +142,49 @@ def test_an_idle_connection_is_closed_cleanly(guest: Guest) -> None:
     assert guest.connect(guest.gateway, 53, timeout=90).recv(1) == b""
 
 
+@contextlib.contextmanager
+def policyd_stopped(guest: Guest) -> Iterator[None]:
+    policyd = guest.pids()["policyd"]
+    os.kill(policyd, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(policyd, signal.SIGCONT)
+
+
 def test_a_cached_lookup_needs_nothing_of_policyd(lab: Lab) -> None:
     guest = lab.guest("--net public")
     guest.resolve("api.example.com")
-    policyd = guest.pids()["policyd"]
-    os.kill(policyd, signal.SIGSTOP)
-    lab.callback(os.kill, policyd, signal.SIGCONT)
-    assert guest.resolve("api.example.com") == [plan.ORIGIN]
+    with policyd_stopped(guest):
+        assert guest.resolve("api.example.com") == [plan.ORIGIN]
+
+
+@pytest.mark.parametrize("udp", [True, False])
+def test_a_guest_that_outruns_the_audit_trail_waits_for_it(lab: Lab, udp: bool) -> None:
+    guest = lab.guest(f"--net public --dns {Scripted(lab, always()).address}")
+    sock = guest.connect(guest.gateway, 53, udp=udp)
+    queries = [wire(f"n{number}{('.' + 'x' * 60) * 3}") for number in range(300)]
+
+    def ask_all() -> None:
+        for query in queries:
+            sock.sendall(query if udp else framed(query))
+            assert sock.recv(512)
+
+    ask_all()
+    sock.settimeout(0.5)
+    with policyd_stopped(guest), pytest.raises(TimeoutError):
+        for _ in range(1000):
+            ask_all()
+    sock.settimeout(30)
+    assert sock.recv(512)
 
 
 def test_without_policyd_s_verdict_nothing_goes_upstream(lab: Lab) -> None:
     guest = lab.guest("--net public", policy={"dns": {"query_timeout_ms": 1000}})
     guest.query("api.example.com")
-    policyd = guest.pids()["policyd"]
-    os.kill(policyd, signal.SIGSTOP)
-    lab.callback(os.kill, policyd, signal.SIGCONT)
-    assert rcode(guest.query("other.example.com")) == "SERVFAIL"
+    with policyd_stopped(guest):
+        assert rcode(guest.query("other.example.com")) == "SERVFAIL"
+    assert guest.resolve("www.example.com") == [plan.NGINX]
     assert "other.example.com" not in lab.resolver.names()
 
 
