@@ -112,8 +112,8 @@ def test_stop_leaves_no_process_and_no_socket(lab: Lab, service: Service) -> Non
     guest.run('curl -sSf https://api.example.com/ -H "Authorization: Bearer $KEY"').ok()
     assert set(DAEMONS) <= {Path(path).name for path in programs_running()}
     service("stop").ok()
-    assert programs_running() == []
     assert list(plan.RUN_DIR.glob("*")) == []
+    wait_for(lambda: not programs_running(), "the last monitor to exit after its answer")
     assert [path for path in lab.tmp.iterdir() if path.is_socket()] == []
 
 
