@@ -9,6 +9,7 @@
 #include <stdlib.h>
 
 #include "common/http/budget.h"
+#include "common/timer.h"
 
 #define FRAME_HEADER_SIZE 9
 /* A stream that has carried this much gets the wide window. */
@@ -32,6 +33,7 @@ static void destroy_stream(struct turn_task *task)
 
 	budget_count(&stream->counted, 0);
 	buf_free(&stream->out);
+	event_drop(&stream->continue_timer);
 	free(stream->trailers);
 	free(stream);
 }

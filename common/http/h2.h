@@ -11,7 +11,9 @@ struct h2_stream {
 	int32_t id; /* 0 until nghttp2 knows of it */
 	LIST_ENTRY(h2_stream) link;
 	struct turn_task reaper;
-	bool is_head; /* the request's method */
+	bool is_head;		      /* the request's method */
+	struct event *continue_timer; /* the client's, for a request with Expect */
+	bool continued;		      /* a 100 has been passed on */
 
 	/* From the wire. */
 	enum http_phase incoming;

@@ -1,8 +1,10 @@
 /* HTTP/2 toward an origin, which it distrusts. */
 #include "common/http/h2.h"
+#include "common/timer.h"
 
 /* Enough for 300 Mbit/s at a round trip of 50 ms. */
 #define ORIGIN_WINDOW (2 << 20)
+#define CONTINUE_AFTER_MS 100
 
 static void on_changed(struct h2_session *session)
 {
@@ -18,6 +20,25 @@ static void on_changed(struct h2_session *session)
 	client->changed(client);
 }
 
+/* Some clients would send the body once for each 100. */
+static void pass_reply(struct h2_stream *stream, const struct http_head *head)
+{
+	if (head->status == 100 && stream->continued)
+		return;
+	stream->continued |= head->status == 100;
+	http_send_head(&stream->stream, head);
+}
+
+/* nginx and others ignore Expect over HTTP/2, and a guest that speaks HTTP/1 would wait. */
+static void on_no_continue(UNUSED int fd, UNUSED short what, void *arg)
+{
+	struct h2_stream *stream = arg;
+
+	if (stream->incoming == HTTP_PHASE_HEAD && stream->outgoing == HTTP_PHASE_BODY)
+		pass_reply(stream,
+			   &(struct http_head){ .status = 100, .length = HTTP_LENGTH_UNKNOWN });
+}
+
 static void on_reply(struct h2_stream *stream, struct http_head *head)
 {
 	const char *error = head ? http_reply_check(head) : "the head is too large";
@@ -27,7 +48,7 @@ static void on_reply(struct h2_stream *stream, struct http_head *head)
 		return;
 	}
 	head->bodiless |= stream->is_head || http_status_is_bodiless(head->status);
-	http_send_head(&stream->stream, head);
+	pass_reply(stream, head);
 }
 
 static void on_request(struct http_stream *party, const struct http_head *head)
@@ -46,6 +67,11 @@ static void on_request(struct http_stream *party, const struct http_head *head)
 	stream->id = id;
 	stream->is_head = reader_equals(head->method, "HEAD");
 	stream->outgoing = head->bodiless ? HTTP_PHASE_ENDED : HTTP_PHASE_BODY;
+	if (!head->bodiless && http_head_find(head, "expect")) {
+		stream->continue_timer =
+			must(evtimer_new(session->wire->set->base, on_no_continue, stream));
+		timer_arm(stream->continue_timer, CONTINUE_AFTER_MS);
+	}
 }
 
 static struct http_stream *open_stream(void *codec)

@@ -117,6 +117,14 @@ def test_interim_replies_are_relayed(lab: Lab, guest: Guest) -> None:
     assert ask(sock, b"body") == (200, b"ok")
 
 
+def test_a_guest_is_told_to_continue_when_an_http2_origin_ignores_expect(guest: Guest) -> None:
+    sock = guest.connect_tls("www.example.com")
+    sock.sendall(head("www.example.com", "POST /body HTTP/1.1", "Expect: 100-continue",
+                      "Content-Length: 4"))
+    assert read_until(sock) == b"HTTP/1.1 100 Continue\r\n\r\n"
+    assert ask(sock, b"body") == (200, b"body")
+
+
 @pytest.mark.parametrize("client", ["--http1.1", "--http2"])
 @pytest.mark.parametrize("expect", ["Expect:", "Expect: 100-continue"])
 def test_an_early_answer_arrives_whole(lab: Lab, guest: Guest, client: str, expect: str) -> None:
