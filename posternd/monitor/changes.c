@@ -183,11 +183,22 @@ int changes_on_settled(struct ipc_message *message)
 	return 0;
 }
 
-/* Its successor starts with whatever was accepted, and reports that as settled. */
+/*
+ * Its successor starts with whatever was accepted, and reports that as settled. A change that was
+ * only proposed is proposed again, once: it may be what killed policyd.
+ */
 void changes_on_policyd_death(struct monitor *monitor)
 {
-	if (monitor->changes->first == PROPOSED)
+	struct change *change = TAILQ_FIRST(&monitor->changes->queue);
+
+	if (monitor->changes->first != PROPOSED)
+		return;
+	if (change->repeated) {
 		finish(monitor, "policyd died before it took the change");
+		return;
+	}
+	change->repeated = true;
+	monitor->changes->first = WAITING;
 }
 
 static void on_deadline(UNUSED int fd, UNUSED short what, void *arg)
@@ -195,7 +206,7 @@ static void on_deadline(UNUSED int fd, UNUSED short what, void *arg)
 	struct monitor *monitor = arg;
 
 	child_kill(monitor, ROLE__POLICYD);
-	finish(monitor, monitor->changes->first == PROPOSED
+	finish(monitor, monitor->changes->first != ACCEPTED
 				? "policyd did not take the change in time"
 				: "the change is in force, but the daemons are not running");
 }

@@ -20,6 +20,7 @@ struct change {
 	TAILQ_ENTRY(change) link;
 	enum change_kind kind;
 	uid_t uid;
+	bool repeated;
 	struct ipc *requester; /* gets Done; NULL if it left */
 
 	int policy, document; /* -1 keeps the current one */

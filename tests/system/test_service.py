@@ -219,3 +219,15 @@ def test_garbage_or_a_stalled_client_affects_that_client_only(lab: Lab, target: 
     assert [client.recv(1) for client in clients[2:]] == [b"", b""]
     assert guest.show()["state"] == "running" and echoes(flow)
     assert lab.guest().show()["state"] == "running"
+
+
+def test_an_update_outlives_the_death_of_policyd(lab: Lab) -> None:
+    guest = lab.guest("--net none")
+    policyd = guest.pids()["policyd"]
+    os.kill(policyd, signal.SIGSTOP)
+    update = lab.host.start(["policyctl", "allow", guest.name, plan.ORIGIN])
+    wait_for(lambda: f"pid={policyd}," in lab.host.run("ss -Hxp | awk '$3 > 0'").ok(),
+             "the proposal to reach policyd")
+    os.kill(policyd, signal.SIGKILL)
+    assert update.wait(30) == 0
+    guest.connect(plan.ORIGIN, 80)
