@@ -13,7 +13,6 @@ const struct jail_rule secretd_jail[] = {
 	JAIL_ALLOW(mlock, "keeps values and the CA's key out of swap"),
 	JAIL_ALLOW_IF(madvise, ARG_INT_IS(2, MADV_DONTDUMP), "and out of core dumps"),
 	JAIL_ALLOW(time, "the wall clock, where the vDSO cannot tell it"),
-	JAIL_ALLOW(sysinfo, "qsort asks how much memory there is"),
 	JAIL_FAIL(futex, EINVAL, "pthread_once wakes threads that do not exist"),
 	JAIL_FAIL(openat, ENOENT, "malloc_trim looks for the kernel's overcommit setting"),
 	{ 0 },

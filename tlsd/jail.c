@@ -9,7 +9,6 @@ const struct jail_rule tlsd_jail[] = {
 	JAIL_ALLOW(lseek, "the size of a sealed policy"),
 	JAIL_ALLOW(getrandom, "TLS, and the keys of hash tables"),
 	JAIL_ALLOW(time, "the wall clock, where the vDSO cannot tell it"),
-	JAIL_ALLOW(sysinfo, "qsort asks how much memory there is"),
 	JAIL_FAIL(futex, EINVAL,
 		  "pthread_once wakes threads that do not exist, and ignores this error"),
 	JAIL_FAIL(openat, ENOENT, "malloc_trim looks for the kernel's overcommit setting"),
