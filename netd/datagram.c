@@ -2,6 +2,7 @@
 #include "netd/datagram.h"
 
 #include <errno.h>
+#include <netinet/udp.h>
 #include <stdlib.h>
 
 #include "common/timer.h"
@@ -13,22 +14,36 @@
 /* A refusal is remembered, so that a denied stream of datagrams is not a stream of questions. */
 #define REFUSAL_MS 1000
 #define REFUSALS_MAX 4096
-/* What waits for a socket, or for room in one. */
-#define FLOW_QUEUE_MAX (256 * 1024)
+/* What waits for a socket, for room in one, or for the end of the turn. */
+#define FLOW_QUEUE_MAX (1024 * 1024)
 #define ALL_QUEUES_MAX (8 * 1024 * 1024)
 #define DATAGRAMS_PER_TURN 64
 /* No path is too narrow for this much, so the socket's mode does not matter. */
 #define ALWAYS_FITS 512
 #define ECHO_ID_AT 4
+/* The most that the kernel cuts up from one write. */
+#define RUN_DATAGRAMS_MAX 64
+#define RUN_BYTES_MAX 65000
 
 struct datagram_flow {
 	struct flow flow;
 	int fd;
 	struct event *readable, *writable, *expiry;
 	int64_t idle_ms, used_at;
-	bool refused, dont_fragment;
+	bool refused;
+	bool singly;	    /* the socket cannot take a run of datagrams in one write */
+	bool dont_fragment; /* as the socket is set now */
+	int cut_at;
 	uint32_t quote;	  /* for errors, which come without the datagram that caused them */
 	struct buf queue; /* for each: whether not to fragment, a length and the bytes */
+};
+
+/* What one write sends. */
+struct run {
+	struct reader bytes;
+	int cut_at;
+	bool dont_fragment;
+	uint8_t space[RUN_BYTES_MAX];
 };
 
 static struct datagram_flow *datagram_of(struct flow *flow)
@@ -86,33 +101,73 @@ static void set_dont_fragment(struct datagram_flow *self, bool dont_fragment)
 	self->dont_fragment = dont_fragment;
 }
 
-/* Returns false if the socket is full. */
-static bool transmit(struct datagram_flow *self, struct reader data, bool dont_fragment)
+/* Has the kernel cut each write into datagrams of this size, or with 0 leave it whole. */
+static int set_cut(struct datagram_flow *self, int size)
 {
-	if (data.len > ALWAYS_FITS)
-		set_dont_fragment(self, dont_fragment);
-	if (send(self->fd, data.data, data.len, MSG_NOSIGNAL) >= 0) {
-		self->flow.bytes_sent += data.len;
-	} else if (errno == EAGAIN) {
-		event_add(self->writable, NULL);
-		return false;
-	} else {
-		report(self, errno);
+	if (size != self->cut_at && setsockopt(self->fd, SOL_UDP, UDP_SEGMENT, &size, sizeof(size)))
+		return -errno;
+	self->cut_at = size;
+	return 0;
+}
+
+/* Takes from `queue` one datagram, and any like it that follow. */
+static void take_run(struct reader *queue, bool singly, struct run *run)
+{
+	run->dont_fragment = reader_u8(queue);
+	run->bytes = reader_vec16(queue);
+	run->cut_at = 0;
+
+	size_t size = run->bytes.len;
+	for (size_t count = 1; !singly && size && count < RUN_DATAGRAMS_MAX; count++) {
+		struct reader rest = *queue;
+		bool dont_fragment = reader_u8(&rest);
+		struct reader next = reader_vec16(&rest);
+
+		if (next.len != size || dont_fragment != run->dont_fragment ||
+		    run->bytes.len + size > RUN_BYTES_MAX)
+			return;
+		if (count == 1)
+			memcpy(run->space, run->bytes.data, size);
+		memcpy(run->space + run->bytes.len, next.data, size);
+		run->bytes = reader_of(run->space, run->bytes.len + size);
+		run->cut_at = size;
+		*queue = rest;
 	}
-	return true;
+}
+
+static int send_run(struct datagram_flow *self, const struct run *run)
+{
+	if (run->bytes.len > ALWAYS_FITS)
+		set_dont_fragment(self, run->dont_fragment);
+	int err = set_cut(self, run->cut_at);
+	if (err)
+		return err;
+	if (send(self->fd, run->bytes.data, run->bytes.len, MSG_NOSIGNAL) < 0)
+		return -errno;
+	self->flow.bytes_sent += run->bytes.len;
+	return 0;
 }
 
 static void on_writable(UNUSED int fd, UNUSED short what, void *arg)
 {
 	struct datagram_flow *self = arg;
+	struct run run;
 
 	while (self->queue.len) {
 		struct reader queue = buf_reader(&self->queue);
-		bool dont_fragment = reader_u8(&queue);
 
-		if (!transmit(self, reader_vec16(&queue), dont_fragment))
+		take_run(&queue, self->singly, &run);
+		int err = send_run(self, &run);
+		if (err == -EAGAIN) {
+			event_add(self->writable, NULL);
 			return;
-		dequeue(self, self->queue.len - queue.len);
+		}
+		if (err)
+			report(self, -err);
+		if (err && run.cut_at)
+			self->singly = true;
+		else
+			dequeue(self, self->queue.len - queue.len);
 	}
 }
 
@@ -213,6 +268,7 @@ static struct datagram_flow *create(struct netd *netd, const struct flow_key *ke
 
 	flow_init(&self->flow, netd, &kind, key);
 	self->fd = -1;
+	self->singly = key->protocol != PROTOCOL__UDP;
 	self->idle_ms = idle_ms;
 	self->used_at = now_ms();
 	self->expiry = must(evtimer_new(netd->daemon.base, on_expiry, self));
@@ -246,8 +302,8 @@ int datagram_input(struct netd *netd, const struct flow_key *key, struct reader 
 		return 0;
 	self->used_at = now_ms();
 	self->quote = quote_of(key, data);
-	if (self->fd >= 0 && !self->queue.len && transmit(self, data, dont_fragment))
-		return 0;
+	if (self->fd >= 0 && !self->queue.len)
+		event_active(self->writable, EV_WRITE, 0);
 	return enqueue(self, data, dont_fragment);
 }
 

@@ -1,5 +1,6 @@
 /* What netd may ask of the kernel, beyond jail_base_rules. */
 #include <fcntl.h>
+#include <netinet/udp.h>
 
 #include "netd/netd.h"
 
@@ -15,6 +16,7 @@ const struct jail_rule netd_jail[] = {
 	JAIL_ALLOW_IF(fcntl, ARGS_SET_NONBLOCK, "making the link non-blocking"),
 	JAIL_ALLOW_IF(setsockopt, OPTION(IPPROTO_IP, IP_MTU_DISCOVER), "the guest's DF bit"),
 	JAIL_ALLOW_IF(setsockopt, OPTION(IPPROTO_IPV6, IPV6_MTU_DISCOVER), "the same for IPv6"),
+	JAIL_ALLOW_IF(setsockopt, OPTION(SOL_UDP, UDP_SEGMENT), "many datagrams in one write"),
 	JAIL_ALLOW_IF(getsockopt, OPTION(IPPROTO_IP, IP_MTU), "the MTU for \"too big\""),
 	JAIL_ALLOW_IF(getsockopt, OPTION(IPPROTO_IPV6, IPV6_MTU), "the same for IPv6"),
 	{ 0 },

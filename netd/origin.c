@@ -13,8 +13,10 @@ static void on_ready(UNUSED int fd, short what, void *arg)
 {
 	struct origin *origin = arg;
 
-	if (what & EV_READ)
+	if (what & (EV_READ | EV_CLOSED))
 		origin->readable = true;
+	if (what & EV_CLOSED)
+		origin->ending = true;
 	if (what & EV_WRITE)
 		origin->blocked = false;
 	event_active(origin->wake, 0, 0);
@@ -26,7 +28,8 @@ void origin_open(struct origin *origin, int fd, struct event *wake)
 
 	origin->fd = fd;
 	origin->wake = wake;
-	origin->on_readable = must(event_new(base, fd, EV_READ | EV_PERSIST, on_ready, origin));
+	origin->on_readable =
+		must(event_new(base, fd, EV_READ | EV_CLOSED | EV_PERSIST, on_ready, origin));
 	origin->on_writable = must(event_new(base, fd, EV_WRITE, on_ready, origin));
 	origin_watch(origin, true);
 }

@@ -13,7 +13,7 @@ struct origin {
 	size_t discarded;   /* accepted after a failure */
 	bool watched, readable, blocked;
 	bool closing, closed; /* our half: asked for, and done */
-	bool ended;	      /* its half: there is nothing more to read */
+	bool ending, ended;   /* its half: the end has arrived, and has been read */
 	bool failed;	      /* sticks, though the kernel tells an error only once */
 };
 

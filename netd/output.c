@@ -111,6 +111,8 @@ static void send_segment(struct netd *netd, const struct flow_key *key,
 		offload.gso_size = mss;
 		offload.hdr_len = offload.csum_start + (data - header);
 	}
+	/* A guest merges the segments that it receives only if these count up. */
+	packet.id = netd->packet_id++;
 	packet.offloaded = link_has_offloads(netd->link);
 	packet_seal(&packet, header, data - header + segment->data.len);
 	send_packet(netd, &packet, &offload);

@@ -7,6 +7,8 @@
 #define FLOW_EARLY_MAX 128
 #define ALL_EARLY_MAX 2048
 #define EXCHANGES_BEFORE_DELAY 2
+#define ACK_DELAY_MS 10
+#define FIRST_ACK_DELAY_MS 1
 #define DELAYED_BYTES_MAX 16384
 /* A guest that writes on to a failed origin, and does not read, is reset after so much. */
 #define DISCARDED_MAX (16 * 1024 * 1024)
@@ -200,22 +202,32 @@ static void pass_fin(struct relay *relay)
 	relay->origin.closing = wire->received != relay->fin_seq;
 }
 
+static bool can_read(struct relay *relay)
+{
+	struct flow *flow = relay->wire.flow;
+
+	return !(relay->origin.ended && relay->origin.failed) && read_allowance(relay) &&
+	       stack_wants(stack_of(relay)) & STACK_READ &&
+	       link_may_send(flow->netd->link, &flow->waiter);
+}
+
 /* A readable socket that cannot be read now is left out of the poll, until it can. */
 static void read_origin(struct relay *relay)
 {
 	struct origin *origin = &relay->origin;
-	struct flow *flow = relay->wire.flow;
 
 	if (!origin->readable)
 		return;
-	bool possible = !(origin->ended && origin->failed) && read_allowance(relay) &&
-			stack_wants(stack_of(relay)) & STACK_READ &&
-			link_may_send(flow->netd->link, &flow->waiter);
-	if (possible) {
-		origin->readable = false;
-		stack_run(relay->stack, STACK_READ);
+	if (!can_read(relay)) {
+		origin_watch(origin, false);
+		return;
 	}
-	origin_watch(origin, possible);
+	origin->readable = false;
+	stack_run(relay->stack, STACK_READ);
+	/* So that the FIN shares a frame with the last of the data. */
+	if (origin->ending && !origin->ended)
+		stack_run(relay->stack, STACK_READ);
+	origin_watch(origin, true);
 }
 
 void relay_run(struct relay *relay)
@@ -233,12 +245,20 @@ void relay_run(struct relay *relay)
 	wire_flush(&relay->wire);
 }
 
-/* A guest that waits for an ACK before it sends the rest of a request never builds up a run. */
-bool relay_expects_reply(const struct relay *relay)
+/*
+ * Under Nagle's algorithm a guest holds the rest of a request until it has the ACK. Such a guest
+ * never builds up a run of exchanges, so it waits once, briefly.
+ */
+unsigned relay_ack_delay_ms(const struct relay *relay)
 {
-	return relay->exchanges == EXCHANGES_BEFORE_DELAY && relay->unanswered == 1 &&
-	       relay->expected - relay->wire.told_received <= DELAYED_BYTES_MAX &&
-	       !relay->fin_seen && !relay->early && !relay->buffered;
+	const struct wire *wire = &relay->wire;
+
+	if (relay->unanswered != 1 || relay->expected - wire->told_received > DELAYED_BYTES_MAX ||
+	    relay->fin_seen || relay->early || relay->buffered)
+		return 0;
+	if (relay->exchanges == EXCHANGES_BEFORE_DELAY)
+		return ACK_DELAY_MS;
+	return wire->flow->bytes_received ? 0 : FIRST_ACK_DELAY_MS;
 }
 
 void relay_send_ack(struct relay *relay)

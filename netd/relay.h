@@ -44,8 +44,8 @@ bool relay_input(struct relay *relay, struct segment *segment);
 /* Once in a turn of the loop, after any input or event. */
 void relay_run(struct relay *relay);
 
-/* Whether the ACK that is due can wait, since a reply is likely to carry it soon. */
-bool relay_expects_reply(const struct relay *relay);
+/* How long an ACK that is due can wait for a reply to carry it. */
+unsigned relay_ack_delay_ms(const struct relay *relay);
 void relay_send_ack(struct relay *relay);
 
 /* Whether the guest has yet to acknowledge something. Until it does, the stack needs ticks. */

@@ -17,7 +17,6 @@
 #define TICK_MS 100
 /* Ticks slow down while the guest takes nothing, so that a paused one keeps its flows for hours. */
 #define TICKS_PER_SLOWDOWN 16
-#define ACK_DELAY_MS 10
 #define CALLS_MAX 8
 #define PROBE_FIRST_MS 2000
 #define PROBE_DOUBLINGS_MAX 11
@@ -102,8 +101,9 @@ static void run_open(struct tcp *tcp, bool waited)
 		on_abort(&tcp->flow);
 		return;
 	}
-	if (relay->ack_due && !waited && relay_expects_reply(relay))
-		timer_arm(tcp->turn, ACK_DELAY_MS);
+	unsigned delay = waited ? 0 : relay_ack_delay_ms(relay);
+	if (relay->ack_due && delay)
+		timer_arm(tcp->turn, delay);
 	else if (relay->ack_due)
 		relay_send_ack(relay);
 	if (relay_finished(relay))

@@ -124,6 +124,11 @@ def test_each_peer_of_a_published_port_gets_its_own_replies(lab: Lab, guest: Gue
             server.sendto(*server.recvfrom(65536))
         for number, peer in enumerate(peers):
             assert peer.recv(65536) == noise(4000, number)
+        peers[0].send(b"more, please")
+        sender = server.recvfrom(100)[1]
+        for number in range(8):
+            server.sendto(noise(100, number), sender)
+        assert [peers[0].recv(1000) for _ in range(8)] == [noise(100, n) for n in range(8)]
 
 
 @pytest.mark.slow

@@ -11,7 +11,7 @@ import pytest
 
 from frames import (ACK, FIN, GATEWAY, GUEST, GUEST6, ICMP, MAC, RST, SYN, TCP, UDP, Cable, Port,
                     configure, ethernet, ip, open_tap, packed, sealed, tcp, udp)
-from lab import Lab, wait_for
+from lab import Lab, plan, wait_for
 from lab.lab import posternd_listens
 from streams import (MB, accept, counter, digest, exchange, finish, greet, noise, pair, read_all,
                      read_exactly, wait_for_no_flows)
@@ -19,6 +19,7 @@ from streams import (MB, accept, counter, digest, exchange, finish, greet, noise
 kinds = pytest.mark.parametrize("kind", ["stream", "dgram", "fd"])
 ORIGIN, ORIGIN6 = "203.0.113.90", "2001:db8:1::90"
 MORE = 0x2000
+PENDING_MAX, EARLY_MAX = 4096, 128
 
 
 def cabled(lab: Lab, port: Port) -> Cable:
@@ -256,6 +257,32 @@ def test_libkruns_large_frames_with_unfinished_checksums_pass(lab: Lab) -> None:
     flow = Handmade(lab, "dgram")
     flow.send(1, ACK, noise(60_000), unfinished=True)
     assert read_exactly(flow.far, 60_000) == noise(60_000)
+
+
+def test_new_flows_are_dropped_while_policyd_is_behind_and_open_ones_go_on(lab: Lab) -> None:
+    flow = Handmade(lab)
+    policyd = flow.port.sandbox.pids()["policyd"]
+    os.kill(policyd, signal.SIGSTOP)
+    lab.callback(os.kill, policyd, signal.SIGCONT)
+    for port in range(10_000, 10_000 + PENDING_MAX + 5):
+        flow.port.send(sealed(GUEST, plan.PRIVATE, TCP, tcp(port, 0, 0, SYN)))
+    flow.send(1, ACK, b"open")
+    assert read_exactly(flow.far, 4) == b"open"
+    assert flow.port.segment()[1:3] == (5, ACK)
+    os.kill(policyd, signal.SIGCONT)
+    wait_for(lambda: counter(flow.port.sandbox, "frames_sent") == PENDING_MAX + 7, "the counters")
+    asked = PENDING_MAX + 5 - counter(flow.port.sandbox, "frames_overflowed")
+    assert 0 < asked <= PENDING_MAX
+    assert {flow.port.segment()[2] for _ in range(asked)} == {RST | ACK}
+    flow.port.ping()
+
+
+def test_segments_ahead_of_a_gap_are_held_only_up_to_a_limit(lab: Lab) -> None:
+    flow = Handmade(lab)
+    for seq in *range(2, 1000), 1:
+        flow.send(seq, ACK, b"x")
+    acks = (flow.port.segment()[1] for _ in range(1000))
+    assert next(ack for ack in acks if ack > 1) == 2 + EARLY_MAX
 
 
 def test_senseless_segments_end_at_most_their_own_flow(lab: Lab) -> None:
