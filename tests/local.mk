@@ -1,5 +1,11 @@
 EXTRA_DIST += dev .ci tests docs
 
+# Naming a folder also takes in what was built there.
+dist-hook:
+	cd $(distdir) && rm -f $(check_PROGRAMS) $(noinst_PROGRAMS) $(TEST_LOGS) && \
+		find tests \( -name '*.o' -o -name '*.trs' -o -name .deps -o -name .dirstamp -o \
+		-name __pycache__ \) -prune -exec rm -rf {} +
+
 # What the system tests put inside the daemons' jails, and in the daemons' places.
 noinst_PROGRAMS = tests/system/jailed tests/system/puppet
 tests_system_jailed_SOURCES = tests/system/jailed.c \
