@@ -20,3 +20,14 @@ SECRETD_LIBS = libsecretd.a libsecret.a $(HTTP_LIBS) $(ZLIB_LIBS) libpolicy.a $(
 pkglibexec_PROGRAMS += secretd/secretd
 secretd_secretd_SOURCES = secretd/jail.c secretd/jail.h secretd/main.c
 secretd_secretd_LDADD = $(SECRETD_LIBS)
+
+secretd_tests = tests/unit/http_link tests/unit/secret_guard tests/unit/secretd_scrub
+check_PROGRAMS += $(secretd_tests)
+TESTS += $(secretd_tests)
+EXTRA_DIST += tests/unit/secret_random.h
+tests_unit_http_link_SOURCES = tests/unit/http_link.c
+tests_unit_http_link_LDADD = libunit.a $(SECRETD_LIBS) $(CHECK_LIBS)
+tests_unit_secret_guard_SOURCES = tests/unit/secret_guard.c
+tests_unit_secret_guard_LDADD = libunit.a $(SECRETD_LIBS) $(CHECK_LIBS)
+tests_unit_secretd_scrub_SOURCES = tests/unit/secretd_scrub.c
+tests_unit_secretd_scrub_LDADD = libunit.a $(SECRETD_LIBS) $(CHECK_LIBS)
