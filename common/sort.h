@@ -1,4 +1,4 @@
-/* Sorting for jailed code. Past 1 KiB glibc's qsort calls sysinfo, which the jails forbid. */
+/* Sorting for jailed code. Past 1 KiB glibc's qsort calls sysinfo, which some jails forbid. */
 #pragma once
 
 #include <stddef.h>

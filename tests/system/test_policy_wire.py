@@ -1,14 +1,16 @@
 """What the policy does to real packets."""
+import contextlib
 import http.client
 import itertools
 import json
+import select
 import socket
 import ssl
 from typing import Any, Iterator, Optional
 
 import pytest
 
-from lab import Guest, Lab, plan
+from lab import Guest, Lab, plan, wait_for
 from policies import API, CLOSED, KEY, rule, secret, verdict
 
 OTHER = "other.example.com"
@@ -64,6 +66,28 @@ def test_check_foretells_what_happens_to_packets(lab: Lab, name: str) -> None:
         if scheme == "http" and foretold == "inspect":
             foretold = "allow"
         assert what_happens(lab, guest, scheme, host, path) == foretold, url
+
+
+@pytest.mark.parametrize("host, port", [("ruled.example.com", 443), ("ruled.example.com", 7),
+                                        ("plain.example.com", 7), ("plain.example.com", 8)])
+def test_check_foretells_datagrams_and_raw_streams(lab: Lab, host: str, port: int) -> None:
+    address = lab.name(host)
+    lab.world.serve(lambda sock: sock.sendall(sock.recv(99)), address, port)
+    server = lab.world.listen(address, port, udp=True)
+    guest = lab.guest(f"--net-rule deny@{host}:tcp:8,allow@*.example.com:any:8-443",
+                      policy={**CLOSED, "rules": [rule(host="ruled.example.com")],
+                              "allow_out": ["plain.example.com"]})
+    guest.connect(host, port, udp=True).send(b"hello")
+    wait_for(lambda: select.select([server], [], [], 0)[0] or
+             lab.syslog.records(verdict="deny", protocol="udp", port=port))
+    passed = {"udp": bool(select.select([server], [], [], 0)[0]), "tcp": False}
+    with contextlib.suppress(ConnectionError):
+        sock = guest.connect(host, port)
+        sock.sendall(b"\x00hello")
+        passed["tcp"] = sock.recv(99) == b"\x00hello"
+    for protocol, happened in passed.items():
+        foretold = lab.policyctl(f"check --sandbox {guest.name} {protocol}://{host}:{port}")
+        assert verdict(foretold) == ("allow" if happened else "deny"), protocol
 
 
 def test_check_of_a_sandbox_takes_in_the_floor(lab: Lab) -> None:
