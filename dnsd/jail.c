@@ -15,6 +15,7 @@ const struct jail_rule dnsd_jail[] = {
 	JAIL_ALLOW_IF(fcntl, ARGS_SET_NONBLOCK, "the same"),
 	JAIL_ALLOW(dup3, "policyd's socket takes a placeholder's number"),
 	JAIL_ALLOW(getrandom, "query ids"),
+	JAIL_ALLOW(sysinfo, "qsort, when libunbound sorts 64 record sets or more"),
 	JAIL_ALLOW(getpid, "libunbound notes who made a context"),
 	JAIL_ALLOW(time, "libunbound, where the vDSO cannot tell the time"),
 	{ 0 },

@@ -2,7 +2,7 @@
 import contextlib
 import socket
 import threading
-from typing import Callable, Optional
+from typing import Callable, Optional, Union
 
 import dns.message
 import dns.rcode
@@ -11,7 +11,7 @@ from dns.message import Message
 
 from lab import Guest, Lab, Sandbox, plan
 
-Script = Callable[[Message], Optional[Message]]
+Script = Callable[[Message], Union[Message, bytes, None]]
 
 
 def rcode(reply: Message) -> str:
@@ -74,7 +74,7 @@ def reply_with(query: Message, *lines: str, status: int = dns.rcode.NOERROR) -> 
     return reply
 
 
-def always(address: str = plan.ORIGIN, ttl: int = 60) -> Script:
+def always(address: str = plan.ORIGIN, ttl: int = 60) -> Callable[[Message], Message]:
     return lambda query: reply_with(query, f"@ {ttl} A {address}")
 
 
@@ -103,7 +103,7 @@ class Scripted:
     def _answer(self, query: Message) -> bytes:
         self.seen.append(asked(query))
         reply = self.script(query)
-        return reply.to_wire(max_size=65535) if reply else b""
+        return reply.to_wire(max_size=65535) if isinstance(reply, Message) else reply or b""
 
     def _serve_udp(self) -> None:
         with contextlib.suppress(OSError):

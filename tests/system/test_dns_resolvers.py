@@ -1,4 +1,5 @@
 """The configured resolvers, and what libunbound would get wrong by itself."""
+import random
 import re
 import time
 from pathlib import Path
@@ -7,12 +8,13 @@ from typing import Optional
 import dns.flags
 import dns.message
 import dns.rcode
+import dns.rrset
 import pytest
 from dns.message import Message
 
 from lab import Guest, Lab, plan, wait_for
-from lookups import (Script, Scripted, all_but_lost, always, asked, counter, rcode, reply_with,
-                     silence, values, wire)
+from lookups import (Script, Scripted, all_but_lost, always, asked, counter, dig, framed, rcode,
+                     read_frame, reply_with, silence, values, wire)
 
 RESOLV_CONF = Path("/etc/resolv.conf")
 NETWORK_CALL = re.compile(r"_*(.*sock.*|bind|connect|listen|accept.*|shutdown|send.*|recv.*|close|"
@@ -158,6 +160,36 @@ def test_a_looping_name_fails_alone(lab: Lab, target: str) -> None:
     assert rcode(guest.query("ping.test")) == "SERVFAIL"
     assert guest.resolve("good.test") == [plan.OTHER]
     wait_for(lambda: counter(guest, "dnsd_failures") == 1, "the count")
+
+
+def test_a_reply_with_a_hundred_record_sets_is_handled(lab: Lab) -> None:
+    def with_glue(query: Message) -> Message:
+        reply = reply_with(query, *(f"@ 60 NS {server}" for server in servers))
+        reply.additional = [dns.rrset.from_text(server, 60, "IN", "A", plan.OTHER)
+                            for server in servers]
+        return reply
+
+    servers = [f"n{number}.test." for number in range(100)]
+    guest = behind(lab, Scripted(lab, with_glue).address)
+    assert sorted(dig(guest, "+short +tcp test NS").split()) == sorted(servers)
+
+
+def test_damaged_replies_never_kill_dnsd(lab: Lab) -> None:
+    def damaged(query: Message) -> bytes:
+        dice = random.Random(asked(query))
+        reply = bytearray(reply_with(
+            query, "@ 60 CNAME a.test.", "test. 60 DNAME b.test.", f"a.test. 60 A {plan.OTHER}",
+            "a.test. 60 MX 1 a.test.", "a.test. 60 HTTPS 1 . alpn=h2 ech=ZWNo").to_wire())
+        for _ in range(dice.randint(1, 3)):
+            reply[dice.randrange(2, len(reply))] = dice.randrange(256)
+        return bytes(reply)
+
+    guest = behind(lab, Scripted(lab, damaged).address, timeout_ms=300)
+    sock = guest.connect(guest.gateway, 53)
+    sock.sendall(b"".join(framed(wire(f"n{number}.test", kind))
+                          for number in range(200) for kind in ("A", "MX", "HTTPS")))
+    assert {"NOERROR", "SERVFAIL"} <= {rcode(read_frame(sock)) for _ in range(600)}
+    assert guest.show()["daemons"]["dnsd"]["starts"] == 1
 
 
 def test_a_truncated_reply_is_fetched_over_tcp(lab: Lab) -> None:
