@@ -186,12 +186,15 @@ static void begin(struct h1_server *server, struct http_head *head)
 	http_send_head(&server->stream, head);
 }
 
+/* With a reply still owed, the guest may be waiting for it or may have given up. */
 static void take_eof(struct h1_server *server, size_t unparsed)
 {
 	bool clean = is_between_requests(server) ? !unparsed : server->reply == HTTP_PHASE_ENDED;
 
 	if (server->parser.state != H1_DONE)
 		let_go(server, clean ? wire_finish : wire_abort, "the request was cut short");
+	else
+		wire_probe(server->wire);
 }
 
 static void on_input(void *arg, struct reader *bytes)

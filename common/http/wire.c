@@ -283,6 +283,17 @@ bool wire_is_full(const struct wire *wire)
 	return budget_queue_is_full(wire->out.len + wire->unsealed.len);
 }
 
+void wire_probe(struct wire *wire)
+{
+	if (!wire->secured || wire->probed || wire->closing ||
+	    SSL_version(wire->ssl) < TLS1_3_VERSION)
+		return;
+	wire->probed = true;
+	if (SSL_key_update(wire->ssl, SSL_KEY_UPDATE_NOT_REQUESTED))
+		SSL_write(wire->ssl, "", 0);
+	ERR_clear_error();
+}
+
 void wire_shutdown(struct wire *wire)
 {
 	if (wire->secured && !wire->closing) {

@@ -65,7 +65,7 @@ struct wire {
 	struct reader sealed; /* what TLS has yet to read of this turn's input */
 	size_t counted;
 	int write_error;
-	bool paused, reading, blocked, replay, replay_sealed, secured, closing, shut;
+	bool paused, reading, blocked, replay, replay_sealed, secured, probed, closing, shut;
 };
 
 struct wire_set *wire_set_new(struct event_base *base, struct ipc *policyd);
@@ -92,6 +92,11 @@ void wire_write(struct wire *wire, struct reader bytes);
 void wire_wake(struct wire *wire);
 /* Whether the writer should wait for `drained`. */
 bool wire_is_full(const struct wire *wire);
+/*
+ * After the peer's end: sends something that means nothing, if the protocol has such a thing. A
+ * peer that only shut down ignores it, and one that has closed answers with a reset.
+ */
+void wire_probe(struct wire *wire);
 /* Ends this direction cleanly, after all that is queued. */
 void wire_shutdown(struct wire *wire);
 

@@ -242,6 +242,30 @@ def test_a_cancelled_download_closes_its_origin_connection(lab: Lab, guest: Gues
     wait_for(closed.is_set)
 
 
+def test_a_silent_origin_learns_that_the_guest_gave_up(lab: Lab, guest: Guest) -> None:
+    closed = threading.Event()
+
+    def origin(sock: socket.socket) -> None:
+        read_until(sock)
+        sock.sendall(CHUNKED)
+        with contextlib.suppress(OSError):
+            assert not sock.recv(1)
+        closed.set()
+
+    name = site(lab, origin)
+    with guest.connect_tls(name) as sock:
+        sock.sendall(head(name))
+        read_until(sock)
+    wait_for(closed.is_set, timeout=5)
+
+
+def test_a_tls_guest_that_only_shuts_down_gets_its_reply(guest: Guest) -> None:
+    sock = guest.connect_tls(API)
+    sock.sendall(head(API))
+    socket.socket.shutdown(sock, socket.SHUT_WR)
+    assert read_all(sock).endswith(b"\r\n\r\nok\n")
+
+
 @pytest.mark.parametrize("method, status, times", [("GET", 200, 2), ("POST", 502, 1)])
 def test_only_a_safe_request_is_sent_again_when_a_kept_connection_dies(
         lab: Lab, guest: Guest, method: str, status: int, times: int) -> None:
