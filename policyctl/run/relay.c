@@ -110,6 +110,19 @@ int relay_run(int channel, int leash)
 	return status;
 }
 
+void relay_release(void)
+{
+	static const int ending[] = { SIGHUP, SIGINT, SIGTERM };
+	sigset_t set;
+
+	sigemptyset(&set);
+	for (size_t i = 0; i < COUNT(ending); i++)
+		sigaddset(&set, ending[i]);
+	while (sigtimedwait(&set, NULL, &(struct timespec){ 0 }) > 0)
+		continue;
+	sigprocmask(SIG_UNBLOCK, &set, NULL);
+}
+
 int relay_exit(int status)
 {
 	if (WIFEXITED(status))

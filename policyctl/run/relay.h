@@ -7,5 +7,8 @@
  */
 int relay_run(int channel, int leash);
 
+/* Forgets the signals that were meant for the command, and can be interrupted again. */
+void relay_release(void);
+
 /* Dies of the signal in `status`, or returns its exit code. */
 int relay_exit(int status);

@@ -108,6 +108,8 @@ static int attend(struct client *client, struct confined *confined)
 		summary_print(client);
 	fd_close(&confined->channel);
 	waitpid(confined->init, &init_status, 0);
+	/* The monitor may take a while yet, to deliver what the command sent last. */
+	relay_release();
 	return status < 0 ? init_status : status;
 }
 

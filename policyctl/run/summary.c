@@ -2,6 +2,7 @@
 #include "policyctl/run/summary.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "common/buf.h"
 #include "policyctl/policyctl.h"
@@ -9,8 +10,9 @@
 #define LINES_MAX 20
 #define FIELD_MAX 400
 
-struct summary {
-	struct buf lines;
+/* policyd bounds their number. */
+struct lines {
+	char **items;
 	size_t count;
 };
 
@@ -27,31 +29,41 @@ static void add_field(struct buf *out, const char *before, const json_t *row, co
 static void on_row(json_t *row, void *arg)
 {
 	json_int_t times = json_integer_value(json_object_get(row, "count"));
-	struct summary *summary = arg;
+	const char *event = json_string_value(json_object_get(row, "event")) ?: "";
+	AUTO_BUF struct buf line = { 0 };
+	struct lines *lines = arg;
 
-	if (++summary->count > LINES_MAX)
-		return;
-	add_field(&summary->lines, "  ", row, "event");
-	add_field(&summary->lines, " ", row, "target");
+	add_field(&line, strcmp(event, "secret") == 0 ? "  a secret: " : "  ", row, "target");
 	if (times > 1)
-		buf_printf(&summary->lines, " (%" JSON_INTEGER_FORMAT " times)", times);
-	add_field(&summary->lines, "\n      to allow it: ", row, "fix");
-	buf_add_text(&summary->lines, "\n");
+		buf_printf(&line, " (%" JSON_INTEGER_FORMAT " times)", times);
+	add_field(&line, "\n      to allow it: ", row, "fix");
+	lines->items = xreallocarray(lines->items, lines->count + 1, sizeof(*lines->items));
+	lines->items[lines->count++] = xstrdup(buf_text(&line));
+}
+
+static int compare_lines(const void *a, const void *b)
+{
+	return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
 void summary_print(struct client *client)
 {
-	struct summary summary = { 0 };
-	const char *error = client_try_query(client, QUERY__KIND__DENIALS, on_row, &summary);
+	struct lines lines = { 0 };
+	const char *error = client_try_query(client, QUERY__KIND__DENIALS, on_row, &lines);
 
-	if (summary.count > LINES_MAX)
-		buf_printf(&summary.lines, "  and %zu more, which the audit trail lists\n",
-			   summary.count - LINES_MAX);
-	if (summary.count) {
+	if (lines.count) {
 		say("the command was denied:");
-		fputs(buf_text(&summary.lines), stderr);
+		qsort(lines.items, lines.count, sizeof(*lines.items), compare_lines);
 	}
+	for (size_t i = 0; i < lines.count; i++) {
+		if (i < LINES_MAX)
+			fprintf(stderr, "%s\n", lines.items[i]);
+		free(lines.items[i]);
+	}
+	if (lines.count > LINES_MAX)
+		fprintf(stderr, "  and %zu more, which the audit trail lists\n",
+			lines.count - LINES_MAX);
 	if (error)
 		say("cannot list what was denied: %s", error);
-	buf_free(&summary.lines);
+	free(lines.items);
 }

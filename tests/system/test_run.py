@@ -1,5 +1,6 @@
 """policyctl run: the command's environment, what it is denied, and how run itself fails."""
 import json
+import socket
 import subprocess
 
 import pytest
@@ -187,6 +188,22 @@ def test_block_and_terminate_kills_the_command(lab: Lab, user: str) -> None:
                      policy={"secrets": [secret]}, user=user)
     assert result.status == -9 and not lab.origin.requests
     assert "other.example.com" in result.err
+
+
+def test_what_the_command_sent_just_before_it_exited_arrives(lab: Lab) -> None:
+    listener = lab.world.listen(lab.address())
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    sender = (f"import socket; s = socket.create_connection({listener.getsockname()}); "
+              "s.setblocking(False); sent = 0\n"
+              "try:\n    while True: sent += s.send(bytes(65536))\n"
+              "except BlockingIOError: print(sent)")
+    process = lab.host.start(["policyctl", "run", "--net", "public", "/usr/bin/python3", "-c",
+                              sender], stdout=subprocess.PIPE)
+    assert process.stdout
+    sent = int(process.stdout.read())
+    with listener.accept()[0] as peer, peer.makefile("rb") as stream:
+        assert len(stream.read()) == sent
+    assert process.wait(20) == 0
 
 
 def test_the_audit_file_is_complete_when_run_returns(lab: Lab, user: str) -> None:
