@@ -157,3 +157,8 @@ def test_devices_and_kernel_files_can_be_hidden_too(lab: Lab, user: str) -> None
     assert lab.run("--hide /dev/zero --hide /proc/cpuinfo --hide /run",
                    "cat /dev/zero /proc/cpuinfo | head -c1; test -s $SSL_CERT_FILE",
                    user=user).ok() == ""
+
+
+def test_the_command_cannot_make_a_vsock_socket(lab: Lab) -> None:
+    result = lab.run("", ["/usr/bin/python3", "-c", "import socket as s; s.socket(s.AF_VSOCK)"])
+    assert "PermissionError" in result.err
