@@ -82,7 +82,7 @@ def test_each_limit_has_the_value_that_the_source_gives_it() -> None:
         factors, _, shift = expression.strip("()").partition("<<")
         return math.prod(map(int, factors.split("*"))) << int(shift or 0)
 
-    headers = source("common/**/*.[ch]", *(f"{daemon}/*.[ch]" for daemon in DAEMONS))
+    headers = source(*(f"{folder}/**/*.[ch]" for folder in ["common", "posternd", *DAEMONS]))
     for row in found(r"^\.It .* Ta (\d.*)", page("postern.7")):
         most, name = row.split(" Ta Dv ")
         number, _, unit = most.replace(",", "").partition(" ")
