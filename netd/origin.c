@@ -98,9 +98,11 @@ static size_t write_some(struct origin *origin, const void *data, size_t len)
 	return MAX(sent, 0);
 }
 
-size_t origin_write(struct origin *origin, const void *data, size_t len)
+void origin_write(struct origin *origin, const void *data, size_t len, bool later)
 {
-	return origin->backlog.len ? 0 : write_some(origin, data, len);
+	size_t done = later || origin->backlog.len ? 0 : write_some(origin, data, len);
+
+	buf_add(&origin->backlog, (const uint8_t *)data + done, len - done);
 }
 
 void origin_flush(struct origin *origin)

@@ -31,8 +31,11 @@ void origin_watch(struct origin *origin, bool watched);
 /* Returns a count, 0 at a clean end, or -1: for now or, once `ended`, for good. */
 ssize_t origin_read(struct origin *origin, void *data, size_t len);
 
-/* Returns how much the socket took. After a failure it takes everything, so a reply can drain. */
-size_t origin_write(struct origin *origin, const void *data, size_t len);
+/*
+ * What the socket does not take, or with `later` all of it, joins the backlog, which the caller
+ * bounds. After a failure it is discarded, so that the guest gets to read the reply.
+ */
+void origin_write(struct origin *origin, const void *data, size_t len, bool later);
 
 /* Writes the backlog and, if `closing`, the half-close behind it. */
 void origin_flush(struct origin *origin);

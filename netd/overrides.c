@@ -29,13 +29,6 @@ void overrides_select(const struct stack_socket *socket, void *owner)
 	selected_owner = owner;
 }
 
-static ssize_t or_again(ssize_t result)
-{
-	if (result < 0)
-		errno = EAGAIN;
-	return result;
-}
-
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's names are reserved
 int socket(UNUSED int domain, UNUSED int type, UNUSED int protocol)
 {
@@ -56,14 +49,19 @@ ssize_t recv(int fd, void *data, size_t len, int flags)
 {
 	if (fd != NO_DESCRIPTOR)
 		return recvfrom(fd, data, len, flags, NULL, NULL);
-	return or_again(selected->read(selected_owner, data, len));
+	ssize_t got = selected->read(selected_owner, data, len);
+	if (got < 0)
+		errno = EAGAIN;
+	return got;
 }
 
 ssize_t send(int fd, const void *data, size_t len, int flags)
 {
 	if (fd != NO_DESCRIPTOR)
 		return sendto(fd, data, len, flags, NULL, 0);
-	return len ? or_again(selected->write(selected_owner, data, len)) : 0;
+	if (len)
+		selected->write(selected_owner, data, len);
+	return len;
 }
 
 int shutdown(int fd, int how)

@@ -3,10 +3,11 @@
 
 #include <sys/types.h>
 
-/* Each returns a count of bytes, or -1 for "not now". Reading 0 bytes is the clean end. */
 struct stack_socket {
+	/* Returns a count of bytes, 0 at a clean end, or -1 for "not now". */
 	ssize_t (*read)(void *owner, void *data, size_t len);
-	ssize_t (*write)(void *owner, const void *data, size_t len);
+	/* Takes it all. */
+	void (*write)(void *owner, const void *data, size_t len);
 };
 
 /* Directs libslirp's next calls. */

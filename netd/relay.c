@@ -3,6 +3,8 @@
 
 #include <netinet/tcp.h>
 
+/* Our window: how much of the guest's data may wait for the origin. */
+#define BACKLOG_MAX (128 * 1024)
 /* libslirp spends a 64 KiB buffer on each segment that comes early, however small. */
 #define FLOW_EARLY_MAX 128
 #define ALL_EARLY_MAX 2048
@@ -43,20 +45,18 @@ static ssize_t on_read(void *owner, void *data, size_t len)
 	return got;
 }
 
-static ssize_t on_write(void *owner, const void *data, size_t len)
+/* Once both halves have closed, libslirp drops what it has not written; so it is left nothing. */
+static void on_write(void *owner, const void *data, size_t len)
 {
 	struct relay *relay = owner;
-	size_t taken = 0;
 
-	if (relay->write_mode != WRITE_LATER)
-		taken = origin_write(&relay->origin, data, len);
-	if (relay->write_mode == WRITE_ALL) {
-		buf_add(&relay->origin.backlog, (const uint8_t *)data + taken, len - taken);
-		taken = len;
-	}
-	relay->buffered |= taken < len;
-	relay->wire.flow->bytes_sent += taken;
-	return taken ? (ssize_t)taken : -1;
+	origin_write(&relay->origin, data, len, relay->more_follows);
+	relay->wire.flow->bytes_sent += len;
+}
+
+static uint32_t room_left(const struct relay *relay)
+{
+	return BACKLOG_MAX - MIN(relay->origin.backlog.len, BACKLOG_MAX);
 }
 
 static void forget_early(struct relay *relay)
@@ -74,8 +74,9 @@ static void on_output(void *owner, const struct segment *segment)
 		relay->gave_up = true;
 		return;
 	}
-	wire_note_room(&relay->wire, segment->ack,
-		       relay->buffered ? segment->window : STACK_RECEIVE_SPACE);
+	wire_note_room(&relay->wire, segment->ack, room_left(relay));
+	relay->stack_edge = segment->ack + segment->window;
+	relay->origin.closing |= relay->fin_seen && segment->ack == relay->fin_seq + 1;
 	relay->expected = segment->ack;
 	if (relay->early && !seq_after(relay->early_end, segment->ack))
 		forget_early(relay);
@@ -95,9 +96,11 @@ static struct stack *stack_of(struct relay *relay)
 	static const struct stack_handlers handlers = { { on_read, on_write }, on_output };
 	const struct wire *wire = &relay->wire;
 
-	if (!relay->stack)
+	if (!relay->stack) {
 		relay->stack =
 			stack_new(&handlers, relay, wire->received, wire->sent, wire->window);
+		relay->stack_edge = wire->received;
+	}
 	return relay->stack;
 }
 
@@ -117,8 +120,7 @@ static bool admit_early(struct relay *relay, uint32_t end)
 {
 	size_t *all = &relay->wire.flow->netd->held.early_segments;
 
-	if (relay->early >= FLOW_EARLY_MAX || *all >= ALL_EARLY_MAX ||
-	    seq_after(end, relay->wire.edge))
+	if (relay->early >= FLOW_EARLY_MAX || *all >= ALL_EARLY_MAX)
 		return false;
 	if (!relay->early || seq_after(end, relay->early_end))
 		relay->early_end = end;
@@ -127,79 +129,67 @@ static bool admit_early(struct relay *relay, uint32_t end)
 	return true;
 }
 
-/* Returns whether the stack may have this data. */
-static bool note_data(struct relay *relay, const struct segment *segment, uint32_t end)
+/*
+ * Our window is wider than libslirp's, whose arithmetic wraps if data ever passes the edge that it
+ * last announced. So it is made to announce a new one first.
+ */
+static bool stack_has_room(struct relay *relay, uint32_t end)
+{
+	if (seq_after(end, relay->stack_edge))
+		stack_ask_ack(relay->stack, relay->wire.received);
+	return !seq_after(end, relay->stack_edge);
+}
+
+/* Returns whether the stack may have this data or FIN. */
+static bool admit(struct relay *relay, const struct segment *segment)
+{
+	uint32_t end = segment->seq + segment->data.len;
+
+	if (seq_after(end, relay->fin_seen ? relay->fin_seq : relay->wire.edge) ||
+	    !stack_has_room(relay, end))
+		return false;
+	if (segment->flags & TH_FIN) {
+		if (relay->fin_seen ? end != relay->fin_seq : seq_after(relay->expected, end))
+			return false;
+		relay->fin_seen = true;
+		relay->fin_seq = end;
+	}
+	if (seq_after(segment->seq, relay->expected))
+		return admit_early(relay, end);
+	if (seq_after(end, relay->expected))
+		relay->expected = end;
+	return true;
+}
+
+static void note_request(struct relay *relay)
 {
 	relay->ack_due = true;
 	if (relay->unanswered)
 		relay->exchanges = 0;
 	relay->unanswered = MIN(relay->unanswered + 1, 2);
-	if (relay->fin_seen && seq_after(end, relay->fin_seq))
-		return false;
-	if (seq_after(segment->seq, relay->expected))
-		return admit_early(relay, end);
-	if (seq_after(end, relay->expected) && !seq_after(end, relay->wire.edge))
-		relay->expected = end;
-	return true;
 }
 
 bool relay_input(struct relay *relay, struct segment *segment)
 {
 	struct stack *stack = stack_of(relay);
 	struct wire *wire = &relay->wire;
-	uint32_t end = segment->seq + segment->data.len;
 	bool progress = wire_take_ack(wire, segment);
 
-	if (segment->flags & TH_FIN && !relay->fin_seen &&
-	    end - wire->received <= wire->edge - wire->received) {
-		relay->fin_seen = true;
-		relay->fin_seq = end;
-	}
 	if (relay_finished(relay))
 		return progress;
-	if (segment->data.len && !note_data(relay, segment, end)) {
-		wire_send_ack(wire);
-		return progress;
+	if (segment->data.len)
+		note_request(relay);
+	bool admitted = (!segment->data.len && !(segment->flags & TH_FIN)) || admit(relay, segment);
+	if (admitted) {
+		relay->more_follows = segment->data.len == wire->mss && !(segment->flags & TH_PUSH);
+		relay->answering = true;
+		stack_input(stack, segment);
+		relay->answering = false;
 	}
-	/* A run of full segments becomes one write, at the end of the turn. */
-	if (segment->data.len == wire->mss && !(segment->flags & TH_PUSH))
-		relay->write_mode = WRITE_LATER;
-	segment->flags = TH_ACK;
-	relay->answering = true;
-	stack_input(stack, segment);
-	relay->answering = false;
-	relay->write_mode = WRITE_NOW;
 	wire_flush(wire);
+	if (!admitted)
+		wire_send_ack(wire);
 	return progress;
-}
-
-/* With segments as large as ours, libslirp never announces by itself that its window opened. */
-static void write_buffered(struct relay *relay)
-{
-	stack_run(relay->stack, STACK_WRITE);
-	relay->buffered = stack_wants(relay->stack) & STACK_WRITE;
-	relay->ack_due = true;
-}
-
-/*
- * Once both halves have closed, libslirp drops what it has not yet written. So it is emptied into
- * the origin's backlog before it sees the guest's FIN.
- */
-static void pass_fin(struct relay *relay)
-{
-	const struct wire *wire = &relay->wire;
-
-	stack_ask_ack(relay->stack, wire->received);
-	if (wire->received != relay->fin_seq)
-		return;
-	relay->write_mode = WRITE_ALL;
-	write_buffered(relay);
-	relay->write_mode = WRITE_NOW;
-	stack_input(relay->stack, &(struct segment){ .seq = relay->fin_seq,
-						     .ack = wire->acked,
-						     .flags = TH_FIN | TH_ACK,
-						     .window = wire->window });
-	relay->origin.closing = wire->received != relay->fin_seq;
 }
 
 static bool can_read(struct relay *relay)
@@ -207,8 +197,7 @@ static bool can_read(struct relay *relay)
 	struct flow *flow = relay->wire.flow;
 
 	return !(relay->origin.ended && relay->origin.failed) && read_allowance(relay) &&
-	       stack_wants(stack_of(relay)) & STACK_READ &&
-	       link_may_send(flow->netd->link, &flow->waiter);
+	       stack_wants_data(stack_of(relay)) && link_may_send(flow->netd->link, &flow->waiter);
 }
 
 /* A readable socket that cannot be read now is left out of the poll, until it can. */
@@ -223,23 +212,21 @@ static void read_origin(struct relay *relay)
 		return;
 	}
 	origin->readable = false;
-	stack_run(relay->stack, STACK_READ);
+	stack_read(relay->stack);
 	/* So that the FIN shares a frame with the last of the data. */
 	if (origin->ending && !origin->ended)
-		stack_run(relay->stack, STACK_READ);
+		stack_read(relay->stack);
 	origin_watch(origin, true);
 }
 
 void relay_run(struct relay *relay)
 {
-	struct origin *origin = &relay->origin;
+	uint32_t room = room_left(relay);
 
-	origin_flush(origin);
-	if (relay->buffered && !origin->blocked)
-		write_buffered(relay);
-	if (relay->fin_seen && !origin->closing) {
-		pass_fin(relay);
-		origin_flush(origin);
+	origin_flush(&relay->origin);
+	if (room_left(relay) > room) {
+		wire_note_room(&relay->wire, relay->wire.received, room_left(relay));
+		relay->ack_due = true;
 	}
 	read_origin(relay);
 	wire_flush(&relay->wire);
@@ -254,7 +241,7 @@ unsigned relay_ack_delay_ms(const struct relay *relay)
 	const struct wire *wire = &relay->wire;
 
 	if (relay->unanswered != 1 || relay->expected - wire->told_received > DELAYED_BYTES_MAX ||
-	    relay->fin_seen || relay->early || relay->buffered)
+	    relay->fin_seen || relay->early || relay->origin.backlog.len)
 		return 0;
 	if (relay->exchanges == EXCHANGES_BEFORE_DELAY)
 		return ACK_DELAY_MS;
@@ -263,7 +250,7 @@ unsigned relay_ack_delay_ms(const struct relay *relay)
 
 void relay_send_ack(struct relay *relay)
 {
-	if (!relay_finished(relay))
+	if (relay->stack && !relay_finished(relay))
 		stack_ask_ack(relay->stack, relay->wire.received);
 	wire_flush(&relay->wire);
 	wire_send_news(&relay->wire);
@@ -283,8 +270,8 @@ void relay_tick(struct relay *relay)
 
 void relay_rest(struct relay *relay)
 {
-	if (!relay_in_flight(relay) && !relay->ack_due && !relay->buffered && !relay->early &&
-	    !relay->fin_seen && !relay->origin.ended)
+	if (!relay_in_flight(relay) && !relay->ack_due && !relay->early && !relay->fin_seen &&
+	    !relay->origin.ended)
 		relay_stop(relay);
 }
 

@@ -9,27 +9,23 @@ struct relay {
 	struct wire wire;
 	struct origin origin;
 	struct stack *stack;
-	uint32_t taken;	   /* the sequence number after the last byte read from the origin */
-	uint32_t expected; /* the guest's next, as far as we can tell */
+	uint32_t taken;	     /* the sequence number after the last byte read from the origin */
+	uint32_t expected;   /* the guest's next, as far as we can tell */
+	uint32_t stack_edge; /* of the window that the stack last announced */
 
 	/* Segments that came ahead of a gap, and wait in the stack. */
 	unsigned early;
 	uint32_t early_end;
 
-	bool fin_seen; /* the guest's, which is held back until all before it is safe */
+	bool fin_seen; /* the guest's, perhaps ahead of a gap */
 	uint32_t fin_seq;
 
 	bool ack_due;
 	uint8_t unanswered; /* segments of data since the origin last spoke */
 	uint8_t exchanges;  /* of one segment and its reply, in a row */
 
-	enum {
-		WRITE_NOW,
-		WRITE_LATER,
-		WRITE_ALL,
-	} write_mode;
-	bool answering; /* the stack is reading one of the guest's segments */
-	bool buffered;	/* the stack may hold data for the origin */
+	bool more_follows; /* the segment being read is one of a run, to be written together */
+	bool answering;	   /* the stack is reading one of the guest's segments */
 	bool gave_up;
 };
 

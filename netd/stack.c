@@ -29,8 +29,8 @@ struct stack {
 	const struct stack_handlers *handlers;
 	void *owner;
 	int64_t clock_ns;
-	uint32_t shift; /* from libslirp's sequence numbers to the guest's */
-	unsigned wanted, allowed;
+	uint32_t shift;	     /* from libslirp's sequence numbers to the guest's */
+	int wanted, allowed; /* events */
 };
 
 static const uint8_t guest_address[] = { 192, 0, 2, 2 }, remote_address[] = { 192, 0, 2, 1 };
@@ -82,8 +82,7 @@ static int on_wanted(UNUSED int fd, int events, void *arg)
 {
 	struct stack *stack = arg;
 
-	stack->wanted = (events & SLIRP_POLL_IN ? STACK_READ : 0) |
-			(events & SLIRP_POLL_OUT ? STACK_WRITE : 0);
+	stack->wanted = events;
 	return 0;
 }
 
@@ -91,10 +90,8 @@ static int on_wanted(UNUSED int fd, int events, void *arg)
 static int on_ready(UNUSED int index, void *arg)
 {
 	const struct stack *stack = arg;
-	unsigned ready = stack->wanted & stack->allowed;
 
-	return (ready & STACK_READ ? SLIRP_POLL_IN : 0) |
-	       (ready & STACK_WRITE ? SLIRP_POLL_OUT : 0);
+	return stack->wanted & stack->allowed;
 }
 
 static Slirp *enter(const struct stack *stack)
@@ -103,24 +100,29 @@ static Slirp *enter(const struct stack *stack)
 	return stack->slirp;
 }
 
-unsigned stack_wants(struct stack *stack)
+bool stack_wants_data(struct stack *stack)
 {
 	stack->wanted = 0;
 	slirp_pollfds_fill(stack->slirp, &(uint32_t){ 0 }, on_wanted, stack);
-	return stack->wanted;
+	return stack->wanted & SLIRP_POLL_IN;
 }
 
-void stack_run(struct stack *stack, unsigned allowed)
+static void run(struct stack *stack, int allowed)
 {
 	stack->allowed = allowed;
-	stack_wants(stack);
+	stack_wants_data(stack);
 	slirp_pollfds_poll(enter(stack), false, on_ready, stack);
+}
+
+void stack_read(struct stack *stack)
+{
+	run(stack, SLIRP_POLL_IN);
 }
 
 void stack_tick(struct stack *stack)
 {
 	stack->clock_ns += SLIRP_TICK_NS;
-	stack_run(stack, 0);
+	run(stack, 0);
 }
 
 void stack_input(struct stack *stack, const struct segment *segment)
@@ -188,7 +190,7 @@ struct stack *stack_new(const struct stack_handlers *handlers, void *owner, uint
 	introduce_guest(stack);
 	stack_input(stack,
 		    &(struct segment){ .seq = guest_seq - 1, .flags = TH_SYN, .window = window });
-	stack_run(stack, STACK_WRITE);
+	run(stack, SLIRP_POLL_OUT);
 	stack_input(stack,
 		    &(struct segment){
 			    .seq = guest_seq, .ack = own_seq, .flags = TH_ACK, .window = window });

@@ -10,14 +10,6 @@
 #include "netd/overrides.h"
 #include "netd/packet.h"
 
-/* libslirp buffers this much of the guest's data, though it can announce only half. */
-#define STACK_RECEIVE_SPACE (128 * 1024)
-
-enum {
-	STACK_READ = 1 << 0,
-	STACK_WRITE = 1 << 1,
-};
-
 struct stack;
 
 /* Called from inside the functions below. None may call back into the stack. */
@@ -41,9 +33,9 @@ void stack_input(struct stack *stack, const struct segment *segment);
 /* Makes it output its acknowledgement number and window, and changes nothing else. */
 void stack_ask_ack(struct stack *stack, uint32_t guest_seq);
 
-/* Whether it would read or write its socket, and letting it do so. */
-unsigned stack_wants(struct stack *stack);
-void stack_run(struct stack *stack, unsigned allowed);
+/* Whether it would read its socket, and letting it do so. */
+bool stack_wants_data(struct stack *stack);
+void stack_read(struct stack *stack);
 
 /* Its only sense of time. It retransmits after two ticks at least. */
 void stack_tick(struct stack *stack);

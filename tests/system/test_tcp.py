@@ -74,14 +74,33 @@ def test_an_upload_outlives_the_guests_side_of_the_flow(lab: Lab, ends: Pair, si
     transfer(near, far, size, pause=0.002)
 
 
-def test_a_fin_behind_data_needs_no_retransmission(ends: Pair) -> None:
-    near, far = ends
+@pytest.fixture
+def patient_ends(lab: Lab) -> Pair:
+    """The guest does not take a loaded machine for loss."""
+    guest = sandboxed(lab)
+    guest.run(f"ip route replace default via {guest.gateway} rto_min 10s").ok()
+    return pair(lab, guest, lab.address())
+
+
+def resent(sock: socket.socket) -> int:
+    """Segments that the kernel sent again, from tcpi_total_retrans."""
+    return int.from_bytes(sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 104)[100:], "little")
+
+
+def test_a_fin_behind_data_needs_no_retransmission(patient_ends: Pair) -> None:
+    near, far = patient_ends
     near.setsockopt(socket.IPPROTO_TCP, socket.TCP_CORK, 1)
     finish(near, b"last words")
     assert read_all(far) == b"last words"
     wait_until_acknowledged(near)
-    total_retransmissions = near.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 104)[100:]
-    assert total_retransmissions == bytes(4)
+    assert resent(near) == 0
+
+
+def test_an_origin_that_keeps_stalling_causes_no_retransmission(patient_ends: Pair) -> None:
+    near, far = patient_ends
+    transfer(near, far, 24 * MB, pause=0.0005)
+    wait_until_acknowledged(near)
+    assert resent(near) == 0
 
 
 def test_a_window_smaller_than_libslirps_segments_keeps_moving(ends: Pair) -> None:
