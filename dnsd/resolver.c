@@ -17,6 +17,8 @@
 #define SHUN_MS 30000
 #define RETRY_WAIT_MAX_MS 3000
 #define TRIES_MAX 8
+/* One for each lookup that can be under way. Each costs a kilobyte from the start. */
+#define SOCKETS_MAX 512
 
 #define TEXT_OF(number) TEXT_OF_EXPANDED(number)
 #define TEXT_OF_EXPANDED(number) #number
@@ -68,7 +70,7 @@ static const char *const options[][2] = {
 	{ "local-zone:", "invalid. transparent" },
 	{ "local-zone:", "onion. transparent" },
 	/* By default 16 unanswered names would hold up all others. */
-	{ "outgoing-range:", TEXT_OF(RESOLVER_QUERIES_MAX) },
+	{ "outgoing-range:", TEXT_OF(SOCKETS_MAX) },
 	{ "outgoing-num-tcp:", "8" },
 	/* It needs a port for each query, but none is bound, and listing them all takes memory. */
 	{ "outgoing-port-avoid:", "0-63487" },

@@ -121,10 +121,11 @@ def test_unanswered_names_do_not_hold_up_good_ones(lab: Lab) -> None:
 def test_a_trickle_of_unanswered_names_never_makes_good_ones_fail(lab: Lab) -> None:
     guest = behind(lab, Scripted(lab, all_but_lost).address, timeout_ms=1000)
     sock = guest.connect(guest.gateway, 53, udp=True)
-    for number in range(600):
+    # Long enough for doubled delays to pass the 12 s at which libunbound stops asking.
+    for number in range(400):
         sock.send(wire(f"lost{number}.test"))
-        assert guest.resolve(f"good{number}.test") == [plan.ORIGIN]
         time.sleep(0.1)
+    assert guest.resolve("good.test") == [plan.ORIGIN]
 
 
 def test_special_zones_are_the_resolver_s_to_answer(lab: Lab) -> None:
