@@ -40,15 +40,15 @@ const char *issuer_set_key(struct issuer *issuer, struct reader pem)
 	return NULL;
 }
 
-const char *issuer_set_certs(struct issuer *issuer, struct reader text)
+const char *issuer_set_certs(struct issuer *issuer, struct reader pem)
 {
 	AUTO(EVP_PKEY_free) EVP_PKEY *key = read_key(issuer);
 	AUTO(BIO_free)
-	BIO *pem = must(BIO_new_mem_buf(text.len ? text.data : (void *)"", text.len));
+	BIO *in = must(BIO_new_mem_buf(pem.len ? pem.data : (void *)"", pem.len));
 	const char *fault = "the CA's key is not that of its certificate";
 
 	for (X509 *cert; key && issuer->n_certs < ISSUER_CHAIN_MAX &&
-			 (cert = PEM_read_bio_X509(pem, NULL, NULL, NULL));) {
+			 (cert = PEM_read_bio_X509(in, NULL, NULL, NULL));) {
 		issuer->certs[issuer->n_certs++] = cert;
 		if (fault && X509_check_private_key(cert, key)) {
 			issuer->certs[issuer->n_certs - 1] = issuer->certs[0];

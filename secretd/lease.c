@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "common/http/head.h"
+
 /* Basic credentials differ with the user's name, so each request has a matcher of its own. */
 struct credentials {
 	struct arena arena;
@@ -25,6 +27,29 @@ static void lend(struct lease *lease, const Secret *secret, const struct key *ke
 		lease->reach = MAX(lease->reach, key->reach);
 }
 
+/* An injection may refer to a secret whose own hosts are others. */
+static const Secret *secret_with(const struct keyring *keyring, const struct key *key)
+{
+	for (size_t i = 0; i < keyring->settings->n_secrets; i++)
+		if (keyring->by_secret[i] == key)
+			return keyring->settings->secrets[i];
+	return NULL;
+}
+
+/* Rules also inject plain settings, and scrubbing one of those would garble every reply. */
+static const struct key *key_to_scrub(const struct keyring *keyring, const Injection *injection)
+{
+	static const char settings[] =
+		"accept,accept-encoding,accept-language,content-type,user-agent";
+	const struct key *key = keyring_find(keyring, injection->secret);
+	bool is_setting = key && key->value[ESCAPE_NONE]->text.len < LEASE_INJECTED_MIN;
+
+	for (struct reader list = HTTP_TEXT(settings); list.len;)
+		is_setting |=
+			http_same_text(http_list_next(&list), reader_of_text(injection->header));
+	return is_setting && !secret_with(keyring, key) ? NULL : key;
+}
+
 void lease_renew(struct lease *lease)
 {
 	struct keyring *keyring = *lease->current;
@@ -43,7 +68,7 @@ void lease_renew(struct lease *lease)
 			lend(lease, secret, keyring->by_secret[i]);
 	}
 	for (size_t i = 0; i < lease->decision->n_inject; i++)
-		lend(lease, NULL, keyring_find(keyring, lease->decision->inject[i]->secret));
+		lend(lease, NULL, key_to_scrub(keyring, lease->decision->inject[i]));
 }
 
 void lease_init(struct lease *lease, struct keyring *const *current, const struct hostname *host,
@@ -135,15 +160,11 @@ static const struct loan *loan_of(const struct loans *loans, const struct key *k
 	return NULL;
 }
 
-/* An injection may refer to a secret whose own hosts are others. */
 static const char *placeholder_of(const struct keyring *keyring, const struct loan *loan)
 {
-	if (loan->secret)
-		return loan->secret->placeholder;
-	for (size_t i = 0; i < keyring->settings->n_secrets; i++)
-		if (keyring->by_secret[i] == loan->key)
-			return keyring->settings->secrets[i]->placeholder;
-	return LEASE_STAND_IN;
+	const Secret *secret = loan->secret ?: secret_with(keyring, loan->key);
+
+	return secret ? secret->placeholder : LEASE_STAND_IN;
 }
 
 bool lease_stand_in(const struct lease *lease, const struct match *match, struct reader *text,

@@ -10,9 +10,12 @@
 /* What the guest gets in place of a value that has no placeholder. */
 #define LEASE_STAND_IN "REDACTED"
 
+/* An injected value shorter than this, such as "1" or "true", is a setting and is not scrubbed. */
+#define LEASE_INJECTED_MIN 6
+
 struct loan {
 	const Secret *secret;  /* NULL for an injection */
-	const struct key *key; /* NULL if there is no value */
+	const struct key *key; /* NULL if there is nothing to scrub */
 };
 
 struct loans {

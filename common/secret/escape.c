@@ -11,6 +11,11 @@
 static const char json_letters[] = "\"\\/bfnrt";
 static const char json_bytes[] = "\"\\/\b\f\n\r\t";
 
+static const char *find(const char *set, uint8_t c)
+{
+	return c ? strchr(set, c) : NULL;
+}
+
 static uint8_t *put_text(uint8_t *out, const char *text)
 {
 	return mempcpy(out, text, strlen(text));
@@ -25,7 +30,7 @@ static uint8_t *put_hex(uint8_t *out, const char *digits, uint8_t c)
 
 static uint8_t *put_json(uint8_t *out, uint8_t c)
 {
-	const char *known = memchr(json_bytes, c, strlen(json_bytes));
+	const char *known = find(json_bytes, c);
 
 	if (!known)
 		return put_hex(put_text(out, "\\u00"), "0123456789abcdef", c);
@@ -47,7 +52,7 @@ static uint8_t *put(enum escape escape, uint8_t *out, uint8_t c)
 {
 	bool json = escape == ESCAPE_JSON || escape == ESCAPE_JSON_SLASH;
 
-	if (escape == ESCAPE_PERCENT && !isalnum(c) && !memchr("-._~", c, 4))
+	if (escape == ESCAPE_PERCENT && !isalnum(c) && !find("-._~", c))
 		return put_hex(put_text(out, "%"), "0123456789ABCDEF", c);
 	if ((json && (c < ' ' || c == '"' || c == '\\')) ||
 	    (escape == ESCAPE_JSON_SLASH && c == '/'))
@@ -83,7 +88,7 @@ static int read_hex(struct reader text, const char *prefix, uint8_t *byte)
 
 		if (text.failed)
 			return -EAGAIN;
-		if (i < skip ? c != prefix[i] : !isxdigit(c))
+		if (i < skip ? c != (uint8_t)prefix[i] : !isxdigit(c))
 			return 0;
 		if (i >= skip)
 			*byte = *byte << 4 | (c <= '9' ? c - '0' : (c | 0x20) - 'a' + 10);
@@ -95,8 +100,7 @@ int escape_read(struct reader text, uint8_t *byte)
 {
 	if (text.data[0] == '%')
 		return read_hex(text, "%", byte);
-	const char *known =
-		text.len > 1 ? memchr(json_letters, text.data[1], strlen(json_letters)) : NULL;
+	const char *known = text.len > 1 ? find(json_letters, text.data[1]) : NULL;
 	if (!known)
 		return read_hex(text, "\\u00", byte);
 	*byte = json_bytes[known - json_letters];

@@ -114,8 +114,8 @@ def test_a_query_gets_the_value_percent_encoded(lab: Lab, guest: Guest) -> None:
 def test_a_body_gets_the_value_escaped_for_its_type(lab: Lab, guest: Guest, chunked: bool) -> None:
     def sent(kind: str, text: str) -> str:
         data = text.encode()
-        body = (data[at:at + 7] for at in range(0, len(data), 7)) if chunked else data
-        assert client.ask("/", {"Content-Type": kind}, body).status == 200
+        pieces = [data[at:at + 7] for at in range(0, len(data), 7)]
+        assert client.ask("/", {"Content-Type": kind}, pieces if chunked else data).status == 200
         assert bool(lab.origin.requests[-1].header("Content-Length")) != chunked
         return lab.origin.requests[-1].body.decode()
 
@@ -213,6 +213,15 @@ def test_a_rule_injects_its_header_over_https_only(lab: Lab) -> None:
         == [("Bearer injected-0123456789", VALUE), *[("mine, mine too", None)] * 2]
     assert (echoed["authorization"], echoed["x-key"]) == ("Bearer REDACTED", guest.env["KEY"])
     assert "KEY" in lab.syslog.wait(event="request", rule="chat", scheme="https")["secrets"]
+
+
+def test_injected_settings_are_not_taken_for_secrets_in_the_reply(lab: Lab) -> None:
+    headers = {"X-Version": "1", "Accept": "application/json", "X-Key": "e2b-0123456789"}
+    guest = lab.guest(policy={"rules": {API: [{"transform": {"headers": headers}}]}})
+    answer = Client(guest).ask("/echo")
+    assert [lab.origin.wait().header(name) for name in headers] == list(headers.values())
+    assert [answer.json()["headers"][name.lower()] for name in headers] == [
+        "1", "application/json", "REDACTED"]
 
 
 def rotate(lab: Lab, guest: Guest, value: str) -> None:
