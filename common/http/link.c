@@ -66,7 +66,7 @@ static uint32_t credit_due(const struct link_stream *s)
 {
 	int64_t used = HTTP_LINK_WINDOW - s->granted;
 
-	return s->stream.peer && !s->stream.paused && used >= HTTP_LINK_WINDOW / 4 ? used : 0;
+	return s->stream.peer && !s->stream.paused && used >= HTTP_LINK_WINDOW / 2 ? used : 0;
 }
 
 /* Sends what is waiting, with `payload` for the body. The end goes too if that is `all` of it. */

@@ -6,7 +6,7 @@
 /* Past this many open streams, further ones get a 503. */
 #define HTTP_LINK_STREAMS_MAX 16384
 /* How many bytes of one direction of a stream may be on their way. */
-#define HTTP_LINK_WINDOW (256 * 1024)
+#define HTTP_LINK_WINDOW (512 * 1024)
 
 struct http_link;
 
