@@ -19,6 +19,8 @@
 
 /* How long a socket dialled for a decrypted flow waits to be asked for. */
 #define SPARE_MS 10000
+/* How long a flow that could only be refused as opaque waits for the guest's first bytes. */
+#define GUEST_GRACE_MS 1000
 
 static struct ipc *netd(const struct grant *grant)
 {
@@ -53,12 +55,43 @@ static void send_stream(struct grant *grant, Role role, int fd)
 	ipc_send_fds(peer_need(grant->policyd, role), &stream.base, &fd, 1);
 }
 
-static void on_spare_event(UNUSED int fd, UNUSED short what, void *arg)
+static struct decision judge(const struct grant *grant)
+{
+	struct policyd *policyd = grant->policyd;
+	struct flow_question question = grant_question(grant);
+
+	if (grant->service == SERVICE_BLOCKED)
+		return (struct decision){ .verdict = VERDICT_DENY,
+					  .obstacle = OBSTACLE_FIXED,
+					  .rule = "built-in",
+					  .reason =
+						  "this name protocol would go round the policy" };
+	if (grant->service != SERVICE_NONE)
+		return (struct decision){ .verdict = VERDICT_PEEK };
+	return policy_judge_flow(policyd->policy, site_now(policyd), &question);
+}
+
+static bool refuses_opaque(const struct grant *grant)
+{
+	struct grant opaque = *grant;
+
+	opaque.wire = WIRE__OPAQUE;
+	return judge(&opaque).verdict != VERDICT_ALLOW;
+}
+
+static void on_spare_event(UNUSED int fd, short what, void *arg)
 {
 	struct grant *grant = arg;
 	OriginSpoke spoke = ORIGIN_SPOKE__INIT;
 
 	event_drop(&grant->watch);
+	/* An h2c origin speaks first, and must not get its guest refused for being slower. */
+	if (what & EV_READ && grant->wire == WIRE__UNSEEN && refuses_opaque(grant)) {
+		grant->watch =
+			must(evtimer_new(grant->policyd->daemon.base, on_spare_event, grant));
+		timer_arm(grant->watch, GUEST_GRACE_MS);
+		return;
+	}
 	if (grant->wire != WIRE__UNSEEN) {
 		socket_finish(&grant->socket);
 		return;
@@ -105,22 +138,6 @@ static void on_dialled(struct grant *grant, int err)
 		open_pair(grant, ROLE__TLSD);
 	else
 		grant_hand_over(grant, netd(grant), grant->socket, false);
-}
-
-static struct decision judge(const struct grant *grant)
-{
-	struct policyd *policyd = grant->policyd;
-	struct flow_question question = grant_question(grant);
-
-	if (grant->service == SERVICE_BLOCKED)
-		return (struct decision){ .verdict = VERDICT_DENY,
-					  .obstacle = OBSTACLE_FIXED,
-					  .rule = "built-in",
-					  .reason =
-						  "this name protocol would go round the policy" };
-	if (grant->service != SERVICE_NONE)
-		return (struct decision){ .verdict = VERDICT_PEEK };
-	return policy_judge_flow(policyd->policy, site_now(policyd), &question);
 }
 
 static void open_flow(struct grant *grant)
@@ -250,6 +267,12 @@ int flow_on_identify(struct ipc_message *message)
 		return -EBADMSG;
 	if (!grant)
 		return 0;
+	/* tlsd found that the origin's first words are h2c's, and gives that socket up. */
+	if (grant->kind == GRANT_FLOW && grant->verdict == VERDICT_ALLOW &&
+	    grant->wire == WIRE__OPAQUE && request->wire == WIRE__HTTP && !grant->watch) {
+		socket_revoke(&grant->socket, grant->protocol);
+		grant->verdict = VERDICT_PEEK;
+	}
 	bool first = grant->verdict == VERDICT_PEEK;
 	if (grant->kind != GRANT_FLOW ||
 	    (!first && (grant->verdict != VERDICT_INSPECT || grant->service != SERVICE_NONE)))

@@ -70,7 +70,7 @@ static void on_input(void *arg, struct reader *bytes)
 	sniffer_free(&flow->sniffer);
 	if (sniffed == SNIFFED_HTTP1 || sniffed == SNIFFED_HTTP2) {
 		serve(flow, sniffed == SNIFFED_HTTP2);
-	} else if (outermost && sniffed != SNIFFED_MALFORMED) {
+	} else if (outermost && !flow->route.h2c && sniffed != SNIFFED_MALFORMED) {
 		flow->route.name = sni;
 		await_treatment(flow, sniffed == SNIFFED_TLS ? WIRE__TLS : WIRE__OPAQUE);
 	} else if (bytes->len) {
@@ -177,6 +177,25 @@ static void relay(UNUSED int fd, UNUSED short what, void *arg)
 	wire_forget(flow->wire);
 }
 
+/* An h2c origin speaks first. Relaying for that reason would let the guest name any host. */
+static void relay_unless_h2c(struct flow *flow)
+{
+	uint8_t greeting[SNIFF_GREETING_SIZE];
+	ssize_t got =
+		flow->wire->in.len ? 0 : recv(flow->far_fd, greeting, sizeof(greeting), MSG_PEEK);
+
+	if (flow->wire->eof || !sniff_is_http2_greeting(reader_of(greeting, MAX(got, 0)))) {
+		flow->stage = FLOW_RELAYING;
+		relay(flow->far_fd, EV_WRITE, flow);
+		return;
+	}
+	fd_close(&flow->far_fd);
+	flow->stage = FLOW_SNIFFING;
+	flow->identified = false;
+	flow->route.h2c = true;
+	wire_pause(flow->wire, false);
+}
+
 static struct hostname leaf_subject(const struct flow *flow)
 {
 	struct hostname subject = flow->route.name;
@@ -244,8 +263,7 @@ int flow_on_identified(struct ipc_message *message)
 	} else if (flow->stage == FLOW_SERVING) {
 		wire_revoke(flow->wire->set, flow->wire->id);
 	} else if (answer->treatment == IDENTIFIED__TREATMENT__RELAY) {
-		flow->stage = FLOW_RELAYING;
-		relay(flow->far_fd, EV_WRITE, flow);
+		relay_unless_h2c(flow);
 	} else if (flow->route.tls) {
 		decrypt(flow);
 	} else {

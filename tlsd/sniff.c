@@ -17,6 +17,8 @@
 #define HELLO_VERSION_AND_RANDOM 34
 #define EXTENSION_SERVER_NAME 0
 #define SNI_HOST_NAME 0
+#define HTTP2_SETTINGS_NO_FLAGS 0x0400
+#define HTTP2_SETTING_SIZE 6
 
 /* Some clients put an address there, which names nothing. */
 static bool is_address(struct reader name)
@@ -200,4 +202,14 @@ void sniffer_free(struct sniffer *sniffer)
 {
 	buf_free(&sniffer->hello);
 	*sniffer = (struct sniffer){ 0 };
+}
+
+bool sniff_is_http2_greeting(struct reader bytes)
+{
+	size_t len = reader_uint(&bytes, 3);
+	uint16_t type_and_flags = reader_u16(&bytes);
+	uint32_t stream = reader_u32(&bytes);
+
+	return !bytes.failed && len % HTTP2_SETTING_SIZE == 0 &&
+	       type_and_flags == HTTP2_SETTINGS_NO_FLAGS && !stream;
 }

@@ -8,6 +8,7 @@
 #include "common/hostname.h"
 
 #define SNIFF_MAX (64 * 1024)
+#define SNIFF_GREETING_SIZE 9
 
 enum sniffed {
 	SNIFFED_NOTHING_YET,
@@ -36,3 +37,6 @@ struct sniffer {
 /* `bytes` is all that has come. For TLS, `sni` is set, and empty if it is absent or an address. */
 enum sniffed sniff(struct sniffer *sniffer, struct reader bytes, bool eof, struct hostname *sni);
 void sniffer_free(struct sniffer *sniffer);
+
+/* Whether an origin's first bytes are the header of HTTP/2's opening SETTINGS. */
+bool sniff_is_http2_greeting(struct reader bytes);

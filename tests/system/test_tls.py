@@ -5,6 +5,7 @@ import json
 import socket
 import ssl
 import struct
+import threading
 from typing import Optional
 
 import dns.message
@@ -12,8 +13,8 @@ import pytest
 from cryptography import x509
 
 from lab import Authority, Guest, Lab, plan, wait_for
-from proxied import (OK, RULES, WAYS, answering, ask, decrypting_guest, head, http2, read_all,
-                     read_until, refusal, site, way_flags)
+from proxied import (OK, RULES, WAYS, Http2, answering, ask, decrypting_guest, head, http2,
+                     read_all, read_until, refusal, site, way_flags)
 
 API = "api.example.com"
 
@@ -98,6 +99,30 @@ def test_plain_http_is_judged_by_each_requests_host(lab: Lab, start: bytes) -> N
     with contextlib.suppress(ConnectionResetError):
         assert ask(sock, head("other.example.com"))[0] == 403
     assert len(lab.origin.requests) == 1
+
+
+@pytest.mark.parametrize("ruled", [False, True])
+def test_waiting_for_an_h2c_origin_to_speak_first_escapes_nothing(lab: Lab, ruled: bool) -> None:
+    greeted = threading.Event()
+
+    def origin(sock: socket.socket) -> None:
+        server = Http2(sock, client=False)
+        server.flush()
+        greeted.set()
+        server.until(lambda: server.streams)
+        server.h2.send_headers(1, [(":status", "200")], end_stream=True)
+        server.until(lambda: False)
+
+    name = "h2c.example.net"
+    lab.world.serve(origin, lab.name(name), 80)
+    rules = [{"name": "all", "match": {"host": name}, "action": {"allow": True}}]
+    guest = lab.guest(RULES, policy={"rules": rules if ruled else []})
+    client = Http2(guest.connect(name, 80))
+    wait_for(lambda: greeted.is_set() if ruled else lab.syslog.records(event="flow", port=80))
+    assert client.finished(client.request(name)).headers[":status"] == "200"
+    lab.syslog.wait(event="request", name=name)
+    with contextlib.suppress(ConnectionResetError):
+        assert client.finished(client.request("a.example.org")).headers[":status"] == "403"
 
 
 @pytest.mark.parametrize("version", ["-tls1_2", "-tls1_3"])
