@@ -8,11 +8,11 @@
 struct h2_stream {
 	struct http_stream stream;
 	struct h2_session *session;
-	int32_t id; /* 0 until nghttp2 knows of it */
 	LIST_ENTRY(h2_stream) link;
 	struct turn_task reaper;
-	bool is_head;		      /* the request's method */
 	struct event *continue_timer; /* the client's, for a request with Expect */
+	int32_t id;		      /* 0 until nghttp2 knows of it */
+	bool is_head;		      /* the request's method */
 	bool continued;		      /* a 100 has been passed on */
 
 	/* From the wire. */

@@ -13,7 +13,7 @@ import pytest
 
 from lab import Guest, Lab, Reply, proc_fields, wait_for
 from proxied import (OK, WAYS, Http2, answering, ask, decrypting_guest, head, http2, read_all,
-                     read_until, refusal, reply_on, site)
+                     read_until, refusal, reply_on, site, way_flags)
 
 API = "api.example.com"
 PAIRINGS = [(client, host) for client in ("--http1.0", "--http1.1", "--http2")
@@ -46,7 +46,9 @@ def test_many_requests_at_once_all_succeed(guest: Guest, flags: list[str], host:
     assert "1000 succeeded" in out and "1000 2xx" in out
 
 
-def test_h2c_with_prior_knowledge_is_judged_as_http(lab: Lab, guest: Guest) -> None:
+@pytest.mark.parametrize("way", WAYS)
+def test_h2c_with_prior_knowledge_is_judged_as_http(lab: Lab, way: str) -> None:
+    guest = lab.guest(way_flags(way), env={"KEY": "sk-the-real-value"})
     assert guest.run(["nghttp", "http://www.example.com:8080/protocol"]).ok() == "HTTP/2.0\n"
     lab.syslog.wait(event="request", path="/protocol", port=8080)
 

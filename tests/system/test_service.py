@@ -13,7 +13,7 @@ OPEN: dict[str, object] = {"default_egress": "allow", "default_ingress": "allow"
 
 
 def floor(*rules: str) -> dict[str, object]:
-    return {"floor": {"policy": {**OPEN, "rules": list(rules)}}}
+    return {"floor": {"policy": OPEN | {"rules": list(rules)}}}
 
 
 def echo(sock: socket.socket) -> None:

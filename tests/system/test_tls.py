@@ -116,7 +116,7 @@ def test_waiting_for_an_h2c_origin_to_speak_first_escapes_nothing(lab: Lab, rule
     name = "h2c.example.net"
     lab.world.serve(origin, lab.name(name), 80)
     rules = [{"name": "all", "match": {"host": name}, "action": {"allow": True}}]
-    guest = lab.guest(RULES, policy={"rules": rules if ruled else []})
+    guest = lab.guest(RULES, policy={"rules": rules} if ruled else None)
     client = Http2(guest.connect(name, 80))
     wait_for(lambda: greeted.is_set() if ruled else lab.syslog.records(event="flow", port=80))
     assert client.finished(client.request(name)).headers[":status"] == "200"
