@@ -1,12 +1,15 @@
 """Rows that are no rate: the time that commands take, and what a sandbox costs to keep."""
 import functools
+import os
+import socket
 import subprocess
 import time
 from dataclasses import dataclass
 from typing import Callable, Iterator, Optional, Sequence
 
-from lab import DAEMONS, Lab, Namespace, plan, proc_fields, pss, stop
+from lab import DAEMONS, Lab, Namespace, Reply, plan, proc_fields, pss, stop
 from lab.kernel import cpu_seconds
+from lab.origin import read_headers, send_reply
 
 from .loads import Https, timed, wrk
 from .measure import SUBJECT, Figure, Options, Row, Series, Target, attempt
@@ -19,6 +22,7 @@ MEGABYTE = 1e6
 # Longer than any timer that traffic leaves running, such as the one that gives memory back.
 SETTLE_SECONDS = 12
 IDLE_SECONDS = 5
+UPLOAD_BYTES = 10 * 10**9
 Timing = Callable[[], float]
 
 
@@ -95,6 +99,32 @@ def churn(name: str, lab: Lab, _: Options) -> Iterator[Figure]:
     time.sleep(SETTLE_SECONDS)
     yield fact(name, "netd's growth after 20,000 short connections", "MB",
                (pss(netd) - before) / MEGABYTE)
+
+
+def count_upload(sock: socket.socket) -> None:
+    with sock.makefile("rb") as stream:
+        size = int(dict(read_headers(stream))["Content-Length"])
+        left, buffer = size, memoryview(bytearray(1 << 20))
+        while left and (got := stream.readinto(buffer[:left])):
+            left -= got
+    send_reply(sock, Reply(b"%d" % (size - left)), True)
+
+
+def long_upload(name: str, lab: Lab, _: Options) -> Iterator[Figure]:
+    sink = f"sink.{H1.domain}"
+    lab.world.serve(count_upload, lab.name(sink), 443, tls=lab.ca.issue(sink).context())
+    stack = postern(WITH_SECRET)(lab)
+    request(stack)
+    os.truncate(body := lab.file(""), UPLOAD_BYTES)
+    ours = Fleet([stack])
+    before = most = ours.megabytes_each()
+    curl = stack.guest.start(["curl", "-fsS", "-T", body, "-H", "Expect:", "-H",
+                              stack.authorization, f"https://{sink}/"], stdout=subprocess.PIPE)
+    while curl.poll() is None:
+        most = max(most, ours.megabytes_each())
+        time.sleep(0.5)
+    assert int(curl.communicate()[0]) == UPLOAD_BYTES, "the upload was cut short"
+    yield fact(name, "A sandbox's greatest growth during a 10 GB upload", "MB", most - before)
 
 
 def wake_ups(pids: Sequence[int]) -> int:
@@ -180,5 +210,5 @@ def footprint(name: str, lab: Lab, options: Options) -> Iterator[Figure]:
 
 
 ROWS: dict[str, Row] = {"start": start, "commands": commands, "decisions": decisions,
-                        "churn": churn, "memory": footprint,
+                        "churn": churn, "long-upload": long_upload, "memory": footprint,
                         "fleet-200": fleet(200), "fleet-1000": fleet(1000)}
