@@ -17,7 +17,7 @@ from typing import Any
 
 import pytest
 
-from lab import Lab, Result, start_nginx
+from lab import Lab, Result, start_nginx, wait_for
 
 KEY = "sk-real-4f1d9c27b6e8a053"
 HOST = "files.example.net"
@@ -48,7 +48,7 @@ server {{
         fastcgi_param GIT_HTTP_EXPORT_ALL "";
         fastcgi_param PATH_INFO $uri;
         fastcgi_param REMOTE_USER me;
-        fastcgi_pass {address}:9000;
+        fastcgi_pass unix:{root}/git.sock;
     }}
 }}
 """
@@ -62,7 +62,9 @@ def root(module_lab: Lab) -> Path:
     basic = base64.b64encode(f"me:{KEY}".encode()).decode()
     site = SITE.format(key=KEY, basic=basic, address=address, leaf=lab.ca.issue(HOST), root=folder)
     start_nginx(lab.world, "map_hash_bucket_size 128;" + site, address, 443)
-    lab.world.server(["fcgiwrap", "-s", f"tcp:{address}:9000"], 9000, address)
+    # Over TCP, nginx now and then loses fcgiwrap's answer to a large push, and gives 502.
+    lab.world.start(["fcgiwrap", "-s", f"unix:{folder}/git.sock"])
+    wait_for((folder / "git.sock").exists, "fcgiwrap")
     (folder / "blob").write_bytes(BLOB)
     return folder
 
