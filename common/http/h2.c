@@ -323,11 +323,23 @@ static void take_block(struct h2_stream *stream, bool ends)
 		end_incoming(stream, &head);
 }
 
+/* If a request ends after its reply, curl 7.88 misses that it is over until a frame arrives. */
+static void wake_late_sender(struct h2_stream *stream)
+{
+	struct h2_session *session = stream->session;
+
+	if (session->role->is_server &&
+	    nghttp2_session_get_stream_local_close(session->nghttp2, stream->id) == 1)
+		nghttp2_submit_ping(session->nghttp2, NGHTTP2_FLAG_NONE, NULL);
+}
+
 static int on_frame(UNUSED nghttp2_session *nghttp2, const nghttp2_frame *frame, void *arg)
 {
 	struct h2_stream *stream = find_stream(arg, frame->hd.stream_id);
 	bool ends = frame->hd.flags & NGHTTP2_FLAG_END_STREAM;
 
+	if (stream && ends)
+		wake_late_sender(stream);
 	if (stream && frame->hd.type == NGHTTP2_HEADERS)
 		take_block(stream, ends);
 	else if (stream && frame->hd.type == NGHTTP2_DATA && ends)

@@ -23,11 +23,11 @@ struct h2_stream {
 
 	/* To the wire. */
 	enum http_phase outgoing;
+	bool deferred; /* nghttp2 waits to be told of more */
 	struct buf out;
 	struct reader lent; /* a piece that is framed from where it lies, when `out` is empty */
 	struct http_head *trailers;
 	size_t counted;
-	bool deferred; /* nghttp2 waits to be told of more */
 };
 
 /* How the server and the client differ. */

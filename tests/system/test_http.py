@@ -139,6 +139,13 @@ def test_an_early_answer_arrives_whole(lab: Lab, guest: Guest, client: str, expe
     assert got.ok() == "who is it 401"
 
 
+def test_curl_finishes_when_the_reply_overtakes_a_short_upload(guest: Guest) -> None:
+    """It is a race, which curl loses in about one try of two."""
+    for _ in range(10):
+        assert guest.run("curl -fsS -m 30 --http2 -d x -H 'Transfer-Encoding: chunked' "
+                         "https://www.example.com/").ok() == "hello\n"
+
+
 @pytest.mark.parametrize("client", ["--http1.1", "--http2"])
 def test_each_server_sent_event_arrives_at_once(lab: Lab, guest: Guest, client: str) -> None:
     events: "queue.Queue[bytes]" = queue.Queue()
