@@ -39,6 +39,11 @@ static uint8_t *put_json(uint8_t *out, uint8_t c)
 	return out;
 }
 
+static uint8_t *put_json_twice(uint8_t *out, uint8_t c)
+{
+	return put_json(put_text(out, c < ' ' ? "\\" : "\\\\"), c);
+}
+
 static const char *xml_entity(uint8_t c)
 {
 	static const char *const entities[] = {
@@ -50,13 +55,15 @@ static const char *xml_entity(uint8_t c)
 
 static uint8_t *put(enum escape escape, uint8_t *out, uint8_t c)
 {
-	bool json = escape == ESCAPE_JSON || escape == ESCAPE_JSON_SLASH;
+	bool unfit_for_json = c < ' ' || c == '"' || c == '\\';
 
 	if (escape == ESCAPE_PERCENT && !isalnum(c) && !find("-._~", c))
 		return put_hex(put_text(out, "%"), "0123456789ABCDEF", c);
-	if ((json && (c < ' ' || c == '"' || c == '\\')) ||
-	    (escape == ESCAPE_JSON_SLASH && c == '/'))
+	if ((escape == ESCAPE_JSON && unfit_for_json) ||
+	    (escape == ESCAPE_JSON_SLASH && (unfit_for_json || c == '/')))
 		return put_json(out, c);
+	if (escape == ESCAPE_JSON_TWICE && unfit_for_json)
+		return put_json_twice(out, c);
 	if (escape == ESCAPE_XML && xml_entity(c))
 		return put_text(out, xml_entity(c));
 	*out = c;

@@ -8,12 +8,13 @@ enum escape {
 	ESCAPE_PERCENT,	   /* all but RFC 3986's unreserved characters */
 	ESCAPE_JSON,	   /* inside a string */
 	ESCAPE_JSON_SLASH, /* the same with "\/", as PHP writes it */
+	ESCAPE_JSON_TWICE, /* inside a JSON body that an origin quotes as a string */
 	ESCAPE_XML,
 	ESCAPES
 };
 
 /* No escape makes more than this of one byte. */
-#define ESCAPE_GROWTH_MAX 6
+#define ESCAPE_GROWTH_MAX 7
 
 /* Writes at most ESCAPE_GROWTH_MAX * text.len bytes, and returns how many. */
 size_t escape_write(enum escape escape, struct reader text, uint8_t *out);
