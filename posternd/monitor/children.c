@@ -130,22 +130,40 @@ static void dismiss(struct child *child)
 	child->dismissed = true;
 }
 
-static void on_policyd_lost(void *arg, const char *why)
+static void report(const struct child *child, const char *text)
 {
-	struct monitor *monitor = arg;
+	struct monitor *monitor = child->monitor;
 
-	if (strcmp(why, IPC_CLOSED) != 0)
-		say("lost policyd: %s", why);
-	dismiss(&monitor->children->of[ROLE__POLICYD]);
+	if (monitor->phase == PHASE_STARTING) {
+		changes_fail(monitor, text);
+		monitor_end(monitor, false);
+		return;
+	}
+	say("%s", text);
+	if (child->role != ROLE__POLICYD)
+		monitor_note_process(monitor, text);
+	else if (!monitor->children->obituary)
+		monitor->children->obituary = xstrdup(text);
 }
 
-static void on_other_lost(void *arg, UNUSED const char *why)
+static void lose(struct child *child, const char *why)
 {
-	struct child *child = arg;
+	AUTO(free) char *text = xasprintf("lost %s: %s", role_name(child->role), why);
+	bool just_left = strcmp(why, IPC_CLOSED) == 0;
 
-	ipc_free(MOVE(child->channel));
-	if (!child->dismissed)
-		timer_arm(child->due, GRACE_MS);
+	dismiss(child);
+	if (!just_left)
+		report(child, text);
+}
+
+static void on_policyd_lost(void *arg, const char *why)
+{
+	lose(&((struct monitor *)arg)->children->of[ROLE__POLICYD], why);
+}
+
+static void on_other_lost(void *arg, const char *why)
+{
+	lose(arg, why);
 }
 
 /* Only policyd has routes: whatever another daemon sends closes its channel. */
@@ -189,24 +207,6 @@ static int spawn(struct child *child)
 	fd_close(&child->next_channel);
 	open_channel(child, fd_move(&ours));
 	return 0;
-}
-
-static void report(const struct child *child, const char *text)
-{
-	struct monitor *monitor = child->monitor;
-
-	if (monitor->phase == PHASE_STARTING) {
-		changes_fail(monitor, text);
-		monitor_end(monitor, false);
-		return;
-	}
-	say("%s", text);
-	if (child->role == ROLE__POLICYD) {
-		free(monitor->children->obituary);
-		monitor->children->obituary = xstrdup(text);
-	} else {
-		monitor_note_process(monitor, text);
-	}
 }
 
 static bool is_wanted(const struct child *child)
