@@ -37,6 +37,7 @@ void flow_init(struct flow *flow, struct netd *netd, const struct flow_kind *kin
 	flow->kind = kind;
 	flow->key = *key;
 	flow->listed = true;
+	flow->far_end = -1;
 	table_add(&netd->flows.by_key, &flow->by_key, &flow->key, sizeof(flow->key));
 }
 
@@ -139,6 +140,7 @@ void flow_decline(struct netd *netd, uint64_t id)
 
 void flow_finish(struct flow *flow, bool abort)
 {
+	fd_close(&flow->far_end);
 	if (flow->state == FLOW_GRANTED)
 		release(flow->netd, flow->number, abort, flow->bytes_sent, flow->bytes_received);
 	link_cancel(flow->netd->link, &flow->waiter);
@@ -165,6 +167,7 @@ int flow_on_grant(struct ipc_message *message)
 		return 0;
 	}
 	flow_adopt(flow, grant->id);
+	flow->far_end = fd_move(&message->fds[1]);
 	flow->kind->granted(flow, fd_move(&message->fds[0]));
 	return 0;
 }

@@ -36,6 +36,7 @@ struct flow {
 		FLOW_GRANTED,
 	} state;
 	bool listed;
+	int far_end; /* of a pair, or -1: kept so that no other process's exit looks like an end */
 	uint64_t number; /* the ticket while it is asked for, then policyd's id */
 	int64_t queued_until;
 	uint64_t bytes_sent, bytes_received; /* by the guest */

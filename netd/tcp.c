@@ -320,9 +320,10 @@ int tcp_on_handover(struct ipc_message *message)
 
 	if (!flow)
 		return 0;
-	if (flow->kind != &kind || message->fds[1] < 0)
+	if (flow->kind != &kind || flow->far_end < 0 || message->fds[0] < 0)
 		return -EBADMSG;
-	origin_replace(&tcp_of(flow)->relay.origin, fd_move(&message->fds[0]), message->fds[1]);
+	origin_replace(&tcp_of(flow)->relay.origin, fd_move(&message->fds[0]), flow->far_end);
+	fd_close(&flow->far_end);
 	event_active(tcp_of(flow)->turn, 0, 0);
 	return 0;
 }

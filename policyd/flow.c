@@ -93,7 +93,7 @@ static void on_spare_event(UNUSED int fd, short what, void *arg)
 		return;
 	}
 	if (grant->wire != WIRE__UNSEEN) {
-		socket_finish(&grant->socket);
+		socket_finish(&grant->socket, grant->protocol);
 		return;
 	}
 	spoke.id = grant->id;
@@ -109,7 +109,7 @@ static void open_pair(struct grant *grant, Role role)
 		grant_fail(grant, netd(grant), err);
 		return;
 	}
-	grant_hand_over(grant, netd(grant), grant->ends[NETD_END], false);
+	grant_hand_over(grant, netd(grant), false);
 	send_stream(grant, role, grant->ends[FAR_END]);
 	if (grant->socket >= 0) {
 		grant->watch = must(event_new(grant->policyd->daemon.base, grant->socket, EV_READ,
@@ -137,7 +137,7 @@ static void on_dialled(struct grant *grant, int err)
 	else if (grant->verdict == VERDICT_PEEK)
 		open_pair(grant, ROLE__TLSD);
 	else
-		grant_hand_over(grant, netd(grant), grant->socket, false);
+		grant_hand_over(grant, netd(grant), false);
 }
 
 static void open_flow(struct grant *grant)
@@ -244,7 +244,7 @@ static void treat(struct grant *grant)
 		if (grant->watch)
 			timer_arm(grant->watch, SPARE_MS);
 		else
-			socket_finish(&grant->socket);
+			socket_finish(&grant->socket, grant->protocol);
 		send_identified(grant, IDENTIFIED__TREATMENT__INSPECT, -1);
 	} else {
 		grant->verdict = VERDICT_ALLOW;
@@ -301,8 +301,7 @@ int flow_on_relayed(struct ipc_message *message)
 	if (grant->kind != GRANT_FLOW || grant->verdict != VERDICT_ALLOW || grant->watch)
 		return -EBADMSG;
 	handover.id = grant->id;
-	ipc_send_fds(netd(grant), &handover.base, (int[]){ grant->socket, grant->ends[FAR_END] },
-		     2);
+	ipc_send_fds(netd(grant), &handover.base, &grant->socket, 1);
 	grant->holders = FROM_NETD;
 	fd_close(&grant->ends[NETD_END]);
 	fd_close(&grant->ends[FAR_END]);

@@ -68,7 +68,7 @@ static void grant_free(struct grant *grant)
 	event_drop(&grant->watch);
 	if (grant->forget)
 		grant->forget(grant);
-	socket_finish(&grant->socket);
+	socket_finish(&grant->socket, grant->protocol);
 	fd_close(&grant->ends[NETD_END]);
 	fd_close(&grant->ends[FAR_END]);
 	if (holds_pins(grant))
@@ -179,15 +179,16 @@ void grant_dial(struct grant *grant, void (*dialled)(struct grant *grant, int er
 	start_dial(grant);
 }
 
-void grant_hand_over(struct grant *grant, struct ipc *channel, int fd, bool pinned)
+void grant_hand_over(struct grant *grant, struct ipc *channel, bool pinned)
 {
+	bool pair = grant->ends[NETD_END] >= 0;
 	Grant answer = GRANT__INIT;
 
 	answer.ticket = grant->ticket;
 	answer.id = grant->id;
 	answer.pinned = pinned;
 	grant->holders |= 1U << grant->asker;
-	ipc_send_fds(channel, &answer.base, &fd, 1);
+	ipc_send_fds(channel, &answer.base, pair ? grant->ends : &grant->socket, pair ? 2 : 1);
 }
 
 void grant_refuse(struct ipc *channel, uint64_t ticket, int err)
@@ -244,10 +245,12 @@ static void release(struct grant *grant, Role role, bool abort)
 	if (grant->revoked)
 		return;
 	/* So that the other side's writes fail instead of piling up. */
-	if (role == ROLE__NETD)
+	if (role == ROLE__NETD) {
 		fd_close(&grant->ends[NETD_END]);
-	else if (grant->holders == FROM_NETD)
+	} else if (grant->holders == FROM_NETD) {
+		shutdown(grant->ends[FAR_END], SHUT_RDWR);
 		fd_close(&grant->ends[FAR_END]);
+	}
 }
 
 void grant_release(struct policyd *policyd, uint64_t id, Role role, bool abort)

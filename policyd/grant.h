@@ -80,8 +80,8 @@ struct flow_question grant_question(const struct grant *grant);
  */
 void grant_dial(struct grant *grant, void (*dialled)(struct grant *grant, int err));
 
-/* Answer the asker. The first makes it a holder; the second ends the grant. */
-void grant_hand_over(struct grant *grant, struct ipc *channel, int fd, bool pinned);
+/* Answer the asker. The first gives it the pair, or else the socket; the second ends the grant. */
+void grant_hand_over(struct grant *grant, struct ipc *channel, bool pinned);
 void grant_fail(struct grant *grant, struct ipc *channel, int err);
 /* Answers a question that never became a grant. */
 void grant_refuse(struct ipc *channel, uint64_t ticket, int err);

@@ -23,7 +23,7 @@ const struct jail_rule policyd_jail[] = {
 	JAIL_ALLOW(bind, "netlink; finding which loopback a UDP service is on"),
 	JAIL_ALLOW(accept4, "published ports"),
 	JAIL_ALLOW(getsockname, "netlink; taking a UDP socket back"),
-	JAIL_ALLOW(shutdown, "taking a UDP socket back"),
+	JAIL_ALLOW(shutdown, "taking a socket back"),
 	JAIL_ALLOW_IF(setsockopt, OPTION(SOL_SOCKET, SO_LINGER), "a failure is a reset"),
 	JAIL_ALLOW_IF(setsockopt, OPTION(IPPROTO_TCP, TCP_NODELAY), "the guest does the batching"),
 	JAIL_ALLOW_IF(setsockopt, OPTION(IPPROTO_IP, IP_PKTINFO), "a published port's address"),

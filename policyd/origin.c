@@ -80,6 +80,10 @@ struct decision origin_judge(const struct grant *grant)
 	struct decision decision = policy_judge_flow(policyd->policy, site, &question);
 	if (decision.verdict != VERDICT_DENY && decision.no_dial)
 		return refusal("every request to it is refused");
+	/* The guest gets no secret there, and no request rule would limit tlsd's use of one. */
+	if (grant->asker == ROLE__SECRETD && grant->wire == WIRE__TLS &&
+	    decision.verdict == VERDICT_ALLOW)
+		return refusal("TLS to it is not decrypted");
 	return decision;
 }
 
@@ -93,7 +97,7 @@ static void on_dialled(struct grant *grant, int err)
 		return;
 	}
 	count_connection(grant);
-	grant_hand_over(grant, channel, grant->socket,
+	grant_hand_over(grant, channel,
 			grant->name &&
 				pins_have(policyd->pins, &grant->to.addr, grant->name, now_ms()));
 }
@@ -122,7 +126,7 @@ static void dial_resolver(struct grant *grant, struct ipc *channel)
 		return;
 	}
 	grant->socket = fd;
-	grant_hand_over(grant, channel, fd, false);
+	grant_hand_over(grant, channel, false);
 }
 
 static bool is_well_formed(const Dial *dial, bool resolver)

@@ -117,10 +117,15 @@ int socket_pair(int type, int ends[2])
 	return 0;
 }
 
-void socket_finish(int *fd)
+/* Closing our copy is not enough: a holder may say that it closed its own, and keep it. */
+void socket_finish(int *fd, Protocol protocol)
 {
-	if (*fd >= 0)
-		set_linger(*fd, false);
+	if (*fd < 0 || protocol != PROTOCOL__TCP) {
+		socket_revoke(fd, protocol);
+		return;
+	}
+	set_linger(*fd, false);
+	shutdown(*fd, SHUT_RDWR);
 	fd_close(fd);
 }
 

@@ -22,7 +22,8 @@ int socket_accept(int listener, struct endpoint *peer);
 /* Returns 0 or a negative errno. */
 int socket_pair(int type, int ends[2]);
 
-void socket_finish(int *fd);
+/* Ends it cleanly, after what was already written, for whoever else has a copy too. */
+void socket_finish(int *fd, Protocol protocol);
 /* Cuts the socket off from its peer in every process that has a copy, and closes ours. */
 void socket_revoke(int *fd, Protocol protocol);
 
