@@ -32,6 +32,7 @@ struct hearing {
 	struct side sides[2]; /* the sandbox's own, then the floor */
 	size_t n_sides;
 	bool pins_matched;
+	bool is_open; /* what was looked up since it began must not end it */
 };
 
 static uint32_t slot_of(const struct flow_question *flow)
@@ -75,6 +76,15 @@ static void match_pins(struct hearing *hearing)
 							 hearing->slot));
 }
 
+/* A name that the policy never chose could front for a ruled host that shares its address. */
+static bool could_front(const struct hearing *hearing, const struct side *side,
+			const struct hostname *name)
+{
+	return !hearing->is_open && side->pins.ruled != NO_RANK &&
+	       match_name(side->rules, name, hearing->slot).allow == NO_RANK &&
+	       !name_is_marked(side->rules, name, MARK_BYPASS);
+}
+
 static struct match match_claim(const struct hearing *hearing, const struct side *side,
 				const struct claim *claim)
 {
@@ -84,6 +94,8 @@ static struct match match_claim(const struct hearing *hearing, const struct side
 		match_add(&match, side->pins);
 	} else if (claim->kind == CLAIM_PINNED) {
 		match_add(&match, match_pin(side->rules, &hearing->to, claim->name, hearing->slot));
+		if (match.ruled == NO_RANK && could_front(hearing, side, claim->name))
+			match.ruled = side->pins.ruled;
 	} else {
 		struct match named = claim->name
 					     ? match_name(side->rules, claim->name, hearing->slot)
@@ -212,9 +224,17 @@ static struct decision with_interception(const struct hearing *hearing, const st
 	return decision;
 }
 
+static bool has_request_rules(const struct hearing *hearing)
+{
+	for (size_t i = 0; i < hearing->n_sides; i++)
+		if (hearing->sides[i].rules->policy->n_request_rules)
+			return true;
+	return false;
+}
+
 static struct decision judge_claim(struct hearing *hearing, const struct claim *claim)
 {
-	if (claim->kind != CLAIM_PINNED)
+	if (claim->kind != CLAIM_PINNED || has_request_rules(hearing))
 		match_pins(hearing);
 	if (hearing->to.group == GROUP_UNROUTED)
 		return fixed_denial("the address is never routed");
@@ -320,8 +340,9 @@ struct decision policy_judge_open_flow(const struct policy *policy, const struct
 {
 	struct hearing hearing = hearing_of(policy, site, flow);
 	struct claim claim = claim_of(flow);
-	struct decision decision = judge_claim(&hearing, &claim);
 
+	hearing.is_open = true;
+	struct decision decision = judge_claim(&hearing, &claim);
 	if (is_syn(flow) && decision.verdict == VERDICT_ALLOW && is_decrypted(&hearing, &claim)) {
 		decision.verdict = VERDICT_DENY;
 		decision.obstacle = OBSTACLE_FIXED;

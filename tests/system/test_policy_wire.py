@@ -15,6 +15,7 @@ from policies import API, CLOSED, KEY, rule, secret, verdict
 
 OTHER = "other.example.com"
 PRIVATE = "private.example.com"
+SECOND = "second.example.net"
 
 POLICIES: dict[str, dict[str, Any]] = {
     "the default": {},
@@ -173,6 +174,33 @@ class TestRequestRules:
         assert exchange(sock, API)[0] == 200
         assert exchange(sock, plan.ORIGIN, "/v1/admin")[0] == 403
         assert len(lab.origin.requests) == 1
+
+
+def fronted(sock: socket.socket) -> int:
+    return exchange(sock, API, "/admin")[0]
+
+
+@pytest.mark.parametrize("chosen, status", [
+    ({}, 403), ({"net_rules": [f"allow@{SECOND}"]}, 200), ({"tls": {"bypass": [SECOND]}}, 200)])
+def test_a_second_name_of_a_ruled_address_is_decrypted_unless_the_policy_chose_it(
+        lab: Lab, chosen: dict[str, Any], status: int) -> None:
+    lab.name(SECOND, plan.ORIGIN)
+    document = {"rules": [rule(host=API, path="/v1/*")], **chosen}
+    guest = lab.guest(policy=document)
+    earlier = guest.connect_tls(SECOND)
+    guest.resolve(API)
+    sock = guest.connect_tls(SECOND)
+    assert exchange(sock, SECOND, "/admin")[0] == 200 and fronted(sock) == status
+    guest.ctl("update", ["--policy", lab.file(document)]).ok()
+    assert exchange(earlier, SECOND)[0] == 200
+
+
+def test_with_tls_enabled_rules_hold_at_an_address_that_was_never_looked_up(lab: Lab) -> None:
+    lab.name(SECOND, plan.ORIGIN)
+    guest = lab.guest(policy={"rules": [rule(host=API, path="/v1/*")], "tls": {"enabled": True}})
+    for host, sni in (plan.ORIGIN, None), (plan.ORIGIN, "invented.example.net"), (SECOND, None):
+        assert fronted(guest.connect_tls(host, sni=sni)) == 403
+    assert fronted(guest.connect(SECOND, 80)) == 403 and not lab.origin.requests
 
 
 def test_only_http_passes_where_request_rules_apply(lab: Lab) -> None:

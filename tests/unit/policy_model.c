@@ -161,19 +161,35 @@ static bool target_matches(const struct model *model, const char *target, bool a
 	return address_matches(model, target, allow && !flow->ingress, flow->to);
 }
 
-static enum answer ask_ordered(const struct model *model, const struct model_flow *flow)
+static bool covers(const struct model_rule *r, const struct model_flow *flow)
 {
 	bool icmp = is(flow->protocol, "icmp");
 	struct addr addr = fixture_addr(flow->to->text);
 	const char *protocol = !icmp ? flow->protocol : addr_is_ipv4(&addr) ? "icmpv4" : "icmpv6";
 
+	return !is(r->direction, flow->ingress ? "egress" : "ingress") &&
+	       (is(r->protocol, "any") || is(r->protocol, protocol)) &&
+	       (!r->low || (!icmp && r->low <= flow->port && flow->port <= r->high));
+}
+
+static enum answer ask_ordered(const struct model *model, const struct model_flow *flow)
+{
 	for (const struct model_rule *r = model->rules; r < model->rules + model->n_rules; r++)
-		if (!is(r->direction, flow->ingress ? "egress" : "ingress") &&
-		    (is(r->protocol, "any") || is(r->protocol, protocol)) &&
-		    (!r->low || (!icmp && r->low <= flow->port && flow->port <= r->high)) &&
-		    target_matches(model, r->target, r->allow, true, flow))
+		if (covers(r, flow) && target_matches(model, r->target, r->allow, true, flow))
 			return r->allow ? YES : NO;
 	return SILENT;
+}
+
+/* Whether the flow's name is its own, whatever else is pinned to the address. */
+static bool stands_alone(const struct model *model, const struct model_flow *flow)
+{
+	bool chosen = name_matches(model->bypass, flow->name, true);
+
+	for (const struct model_rule *r = model->rules; r < model->rules + model->n_rules; r++)
+		chosen |= r->allow && covers(r, flow) && name_matches(r->target, flow->name, true);
+	for (size_t i = 0; i < model->n_allow_out; i++)
+		chosen |= name_matches(model->allow_out[i], flow->name, false);
+	return chosen && is_pinned(flow, flow->name);
 }
 
 static bool serves(const struct model_request_rule *rule, bool tls, unsigned port)
@@ -281,7 +297,7 @@ enum outcome model_flow(const struct model *model, const struct model_flow *flow
 		return OUTCOME_DENY;
 	if (flow->ingress)
 		return answer == YES || model->ingress ? OUTCOME_ALLOW : OUTCOME_DENY;
-	for (size_t i = 0; i < flow->n_pins && !is_pinned(flow, flow->name); i++)
+	for (size_t i = 0; i < flow->n_pins && !stands_alone(model, flow); i++)
 		ruled |= is_ruled(model, flow->pins[i], flow->to, flow->port);
 	ruled &= !is(flow->protocol, "icmp");
 	if (ruled && flow->wire != WIRE__TLS && flow->wire != WIRE__HTTP)
