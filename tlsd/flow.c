@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <time.h>
 
+#include "common/http/budget.h"
 #include "common/timer.h"
 #include "tlsd/tlsd.h"
 
@@ -65,6 +66,7 @@ static void on_input(void *arg, struct reader *bytes)
 		return;
 	enum sniffed sniffed = sniff(&flow->sniffer, *bytes, flow->wire->eof, &sni);
 	start_deadline(flow);
+	budget_count(&flow->counted, sniffed == SNIFFED_NOTHING_YET ? flow->sniffer.hello.len : 0);
 	if (sniffed == SNIFFED_NOTHING_YET)
 		return;
 	sniffer_free(&flow->sniffer);
@@ -103,6 +105,7 @@ static void destroy(void *owner)
 	event_drop(&flow->deadline);
 	event_drop(&flow->far_writable);
 	fd_close(&flow->far_fd);
+	budget_count(&flow->counted, 0);
 	sniffer_free(&flow->sniffer);
 	free(flow->authority);
 	free(flow);

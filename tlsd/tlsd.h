@@ -36,6 +36,7 @@ struct flow {
 	struct wire *wire;
 	enum flow_stage stage;
 	struct sniffer sniffer;
+	size_t counted; /* its copy of an unfinished hello, in the budget */
 	struct event *deadline;
 	int far_fd; /* the origin's or dnsd's, until it is put to use */
 	struct event *far_writable;
