@@ -10,6 +10,7 @@
 /* Past the first, every queue pauses its sender at once; past the second, none may grow. */
 #define BUDGET_TIGHT (64 << 20)
 #define BUDGET_MAX (512 << 20)
+#define BUDGET_FAILURE HTTP_FAILURE(503, "overloaded", "the sandbox holds 512 MiB of unread data")
 
 /* Says how much one holder has now. `*counted` is its own, and starts and ends at zero. */
 void budget_count(size_t *counted, size_t bytes);

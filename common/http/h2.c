@@ -205,8 +205,7 @@ static void on_body_to_send(struct http_stream *party, struct reader piece)
 	buf_add(&stream->out, piece.data, piece.len);
 	budget_count(&stream->counted, stream->out.len);
 	if (piece.len && party->peer && budget_is_spent())
-		h2_stream_reset(stream, HTTP_FAILURE(503, "overloaded",
-						     "the sandbox holds too much unread data"));
+		h2_stream_reset(stream, BUDGET_FAILURE);
 	else if (budget_queue_is_full(stream->out.len))
 		http_pause(party, true);
 }

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <malloc.h>
 #include <openssl/crypto.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "common/http/budget.h"
@@ -76,10 +77,14 @@ static void on_request_head(struct http_stream *stream, const struct http_head *
 	budget_count(&exchange->counted,
 		     http_head_size(head) + head->n_fields * sizeof(*head->fields));
 	LIST_INSERT_HEAD(&proxy->exchanges, exchange, link);
-	if (++proxy->n_exchanges > HTTP_EXCHANGES_MAX || budget_is_spent()) {
-		http_exchange_fail(exchange,
-				   HTTP_FAILURE(503, "overloaded",
-						"the sandbox's open requests exceed the maximum"));
+	if (++proxy->n_exchanges > HTTP_EXCHANGES_MAX) {
+		char why[96];
+
+		snprintf(why, sizeof(why), "open requests exceed the maximum: got %zu, max %d",
+			 proxy->n_exchanges, HTTP_EXCHANGES_MAX);
+		http_exchange_fail(exchange, HTTP_FAILURE(503, "overloaded", why));
+	} else if (budget_is_spent()) {
+		http_exchange_fail(exchange, BUDGET_FAILURE);
 	} else if (judge(exchange)) {
 		proxy->ops->forward(exchange);
 		http_send_head(&exchange->filter.origin, head);
