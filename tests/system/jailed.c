@@ -2,8 +2,7 @@
  * The daemons' own jails, around a program that makes whatever system call a test asks for.
  *
  *	jailed filter DAEMON ARCH	prints the filter, as libseccomp describes it
- *	jailed try FD FD		reads lines "DAEMON CALL ARGUMENT...", and prints how each
- *ends
+ *	jailed try FD FD		reads lines "DAEMON CALL ARGUMENT..."; says how each ends
  *
  * An argument is a number, or @ and the hexadecimal bytes that it points to. Each call is made by
  * a new process, which has the two FDs as 3 and 4.

@@ -173,6 +173,15 @@ def test_apt_downloads_from_a_private_repository(lab: Lab, root: Path) -> None:
     assert (lab.tmp / "tool_1_all.deb").read_bytes() == BLOB
 
 
+def test_ssh_exchanges_keys_under_a_name_rule_beside_a_secret(lab: Lab) -> None:
+    address, key = lab.name("shell.example.net"), lab.tmp / "host-key"
+    made = lab.host.run(f"dropbearkey -t ed25519 -f {key}").ok()
+    [public] = [line.split()[1] for line in made.splitlines() if line.startswith("ssh-ed25519 ")]
+    lab.world.server(f"exec dropbear -FE -s -r {key} -p {address}:22 -P {key}.pid", 22, address)
+    assert public in run(lab, "ssh-keyscan -T 30 -t ed25519 shell.example.net",
+                         "shell.example.net").ok()
+
+
 @dataclass
 class Conversation:
     program: str

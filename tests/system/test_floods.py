@@ -20,15 +20,17 @@ import dns.rcode
 import pytest
 
 from frames import GATEWAY, GUEST, Port, sealed, tcp, udp
-from lab import Lab, Sandbox, plan, proc_fields, wait_for
+from lab import Guest, Lab, Sandbox, plan, proc_fields, wait_for
 from mocks import client_hello
+from policies import API, CLOSED, rule
+from proxied import head
 from workload import Client, Traffic, World, descriptors, drain
 
 MIB = 1 << 20
 SYN = 2
 FIRST_PORT = 6000
-API = "api.example.com"
 FLOWS_MAX, PENDING_MAX, PINS_MAX, LOOKUPS_MAX, HEAD_MAX = 16384, 4096, 65536, 512, 65536
+UNREAD_MAX = 512 * MIB
 
 
 def peak(sandbox: Sandbox) -> int:
@@ -144,16 +146,30 @@ def test_names_to_sign_stop_at_the_caches_capacity(lab: Lab) -> None:
         assert sign(range(200, 1200)) < full + MIB // 2
 
 
+def stall_hellos(guest: Guest, count: int) -> None:
+    """Each is three full records and most of a fourth. No origin is dialled for them."""
+    hello = b"\x01\x00\xff\x00".ljust(0xf000, b"\0")
+    start = b"".join(b"\x16\x03\x01\x40\x00" + hello[at:at + 0x4000]
+                     for at in range(0, len(hello), 0x4000))
+    for _ in range(count):
+        with contextlib.suppress(ConnectionError):
+            guest.connect(plan.OTHER, 443).sendall(start)
+
+
 def test_slow_handshakes_hold_a_bounded_hello_each_and_block_nobody(lab: Lab) -> None:
-    guest, count = lab.guest("--net public", policy={"tls": {"enabled": True}}), 1000
-    lab.world.listen(address := lab.address(), 443)
-    # Three full records of a hello that would take four.
-    record = b"\x16\x03\x01\x40\x00"
-    start = record + b"\x01\x00\xf0\x00" + bytes(0x4000 - 4) + 2 * (record + bytes(0x4000))
-    with flood(lab, guest, count * 128 * 1024):
-        for _ in range(count):
-            guest.connect(address, 443).sendall(start)
+    guest = lab.guest(policy={**CLOSED, "rules": [rule(False, host=plan.OTHER), rule(host=API)]})
+    with flood(lab, guest, 1000 * 256 * 1024):
+        stall_hellos(guest, 1000)
         assert guest.run(f"curl -fsS https://{API}").ok() == "ok\n"
+
+
+@pytest.mark.slow
+def test_slow_handshakes_stop_at_the_limit_on_unread_data(lab: Lab) -> None:
+    guest = lab.guest(policy={**CLOSED, "rules": [rule(False, host=plan.OTHER)]})
+    with flood(lab, guest, UNREAD_MAX * 11 // 8):
+        stall_hellos(guest, 6000)
+        assert stat(guest, "flows") < 6000
+    assert peak(guest) > UNREAD_MAX * 3 // 4
 
 
 @pytest.mark.slow
@@ -248,6 +264,26 @@ def test_past_the_last_pin_only_those_that_no_rule_needs_are_evicted(lab: Lab,
         lab.syslog.wait(verdict="deny", reason="pins exceed the maximum: got 65537, max 65536")
     pinned = [pin["name"] for pin in guest.ctl("pins", ["--json"]).json()]
     assert pinned.count(f"n{names + 9}.many.example.net") == (0 if needed else len(addresses))
+
+
+@pytest.mark.parametrize("key, most", [("allow_out", 100_000), ("rules", 10_000)])
+def test_a_policy_of_ten_times_the_size_costs_no_more_for_each_request(lab: Lab, key: str,
+                                                                       most: int) -> None:
+    costs = []
+    for count in most // 10, most:
+        hosts = [*(f"h{number}.example.net" for number in range(count - 1)), API]
+        entries = [host if key == "allow_out" else rule(host=host) for host in hosts]
+        guest = lab.guest(policy={**CLOSED, key: entries})
+        guest.run(f"curl -fsS http://{API}").ok()
+        loaded = cpu(pids := guest.pids().values())
+        for _ in range(300):
+            with guest.connect(plan.ORIGIN, 80) as sock:
+                sock.sendall(head(API, "GET / HTTP/1.0"))
+                assert drain(sock).endswith(b"ok\n")
+        costs.append((cpu(pids) - loaded) / 300)
+        print(f"\n{count} {key}: {loaded * 1e3:.0f} ms to start, {costs[-1] * 1e6:.0f} us a "
+              f"connection; peak {peak(guest) / MIB:.1f} MiB")
+    assert costs[1] < 5 * costs[0]
 
 
 @pytest.mark.parametrize("count", [25, 256])

@@ -8,6 +8,8 @@ import ssl
 import struct
 import subprocess
 import threading
+import time
+from typing import Iterator
 
 import pytest
 
@@ -158,6 +160,21 @@ def test_each_server_sent_event_arrives_at_once(lab: Lab, guest: Guest, client: 
         assert curl.stdout.read(9) == b"data: %d\n\n" % n
     events.put(b"")
     assert curl.wait() == 0
+
+
+@pytest.mark.slow
+def test_an_event_stream_outlasts_minutes_of_silence(lab: Lab, guest: Guest) -> None:
+    def events() -> Iterator[bytes]:
+        yield b"data: thinking\n\n"
+        time.sleep(130)
+        yield b"data: done\n\n"
+
+    lab.origin.routes["/"] = lambda _: Reply(events())
+    curls = [guest.start(["curl", "-fsSN", client, f"https://{API}/"], stdout=subprocess.PIPE)
+             for client in ("--http1.1", "--http2")]
+    for curl in curls:
+        assert curl.communicate(timeout=200)[0] == b"data: thinking\n\ndata: done\n\n"
+        assert curl.returncode == 0
 
 
 def test_grpc_streams_both_ways_and_trailers_carry_the_status(lab: Lab, guest: Guest) -> None:

@@ -25,6 +25,7 @@ NAME_RULES = [f"allow@{API}:tcp:80-443", "allow@other.example.com:tcp:443"]
 # With a secret, every TCP flow starts at tlsd; under this policy netd gets the socket itself.
 BY_ADDRESS = {"policy": {"default_egress": "deny", "rules": [OPEN_RULE]}}
 TYPE_A = 1
+ORIGINS_MAX = 16384
 
 
 def policy(*rules: str, **secret: object) -> dict[str, Any]:
@@ -296,6 +297,14 @@ def test_tlsd_cannot_have_a_secret_used_against_the_rules(lab: Lab) -> None:
     assert f'"authorization": "Bearer {placeholder}"'.encode() in link.received[-1].payload + \
         link.received[-2].payload
     assert holds_no_key(tlsd)
+
+
+def test_tlsd_gets_no_more_sockets_than_the_limit(lab: Lab) -> None:
+    _, tlsd = take_over(lab, "tlsd", policy(f"allow@{plan.SILENT}"))
+    for _ in range(ORIGINS_MAX):
+        tlsd.policyd.send("Dial", address=wire(plan.SILENT), port=80, wire="HTTP")
+    assert dial(tlsd.policyd, plan.SILENT, 80, wire="HTTP").body.error == errno.ENOBUFS
+    assert not tlsd.policyd.take("Grant")
 
 
 def test_tlsd_can_forge_records_but_not_the_use_of_a_secret(lab: Lab) -> None:

@@ -158,6 +158,17 @@ def test_a_declared_length_is_rewritten_up_to_16_mib(lab: Lab, guest: Guest) -> 
     assert [len(request.body) for request in lab.origin.requests[1:]] == [16 * MIB + 1]
 
 
+@pytest.mark.parametrize("version", ["--http1.1", "--http2"])
+@pytest.mark.parametrize("size", [135_000, 64_000_000])
+def test_a_post_of_any_size_gets_its_header(lab: Lab, guest: Guest, version: str,
+                                            size: int) -> None:
+    content = os.urandom(size)
+    guest.run(["curl", "-fsS", version, "-H", f"Authorization: Bearer {guest.env['KEY']}",
+               "--data-binary", f"@{lab.file(content)}", f"https://{API}/"]).ok()
+    seen = lab.origin.wait()
+    assert (seen.header("Authorization"), seen.body == content) == (f"Bearer {VALUE}", True)
+
+
 def test_trace_gets_no_value(lab: Lab, guest: Guest) -> None:
     Client(guest).ask("/", {"X": guest.env["KEY"]}, method="TRACE")
     assert lab.origin.wait().header("X") == guest.env["KEY"]
