@@ -14,6 +14,7 @@ netd_netd_SOURCES = \
 	netd/flow.c netd/flow.h \
 	netd/input.c netd/input.h \
 	netd/jail.c \
+	netd/lanes.c netd/lanes.h \
 	netd/link.c netd/link.h \
 	netd/main.c \
 	netd/neighbour.c netd/neighbour.h \

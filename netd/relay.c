@@ -15,29 +15,16 @@
 /* A guest that writes on to a failed origin, and does not read, is reset after so much. */
 #define DISCARDED_MAX (16 * 1024 * 1024)
 
-/*
- * Never more than the guest has room for: libslirp would wait for room for one of its large
- * segments. A closed window gets one byte, with which libslirp probes it.
- */
-static size_t read_allowance(const struct relay *relay)
-{
-	const struct wire *wire = &relay->wire;
-	int32_t room = wire->acked + wire->window - relay->taken;
-
-	if (relay->taken == wire->acked)
-		return MAX(room, 1);
-	return room >= wire->mss ? room : 0;
-}
-
 static ssize_t on_read(void *owner, void *data, size_t len)
 {
 	struct relay *relay = owner;
-	size_t allowance = read_allowance(relay);
+	size_t allowance = lanes_room(&relay->lanes, relay->filling);
 	ssize_t got = allowance ? origin_read(&relay->origin, data, MIN(len, allowance)) : -1;
 
+	if (got >= 0)
+		lanes_took(&relay->lanes, relay->filling, got);
 	if (got <= 0)
 		return got;
-	relay->taken += got;
 	relay->wire.flow->bytes_received += got;
 	if (relay->unanswered == 1 && relay->exchanges < EXCHANGES_BEFORE_DELAY)
 		relay->exchanges++;
@@ -77,7 +64,7 @@ static void on_output(void *owner, const struct segment *segment)
 	wire_note_room(&relay->wire, segment->ack, room_left(relay));
 	relay->stack_edge = segment->ack + segment->window;
 	relay->origin.closing |= relay->fin_seen && segment->ack == relay->fin_seq + 1;
-	relay->expected = segment->ack;
+	relay->wire.expected = segment->ack;
 	if (relay->early && !seq_after(relay->early_end, segment->ack))
 		forget_early(relay);
 	if (segment->data.len || segment->flags & TH_FIN) {
@@ -91,28 +78,33 @@ static void on_output(void *owner, const struct segment *segment)
 	}
 }
 
-static struct stack *stack_of(struct relay *relay)
+static void on_more_output(void *owner, const struct segment *segment)
 {
-	static const struct stack_handlers handlers = { { on_read, on_write }, on_output };
-	const struct wire *wire = &relay->wire;
+	struct relay *relay = owner;
 
-	if (!relay->stack) {
-		relay->stack =
-			stack_new(&handlers, relay, wire->received, wire->sent, wire->window);
-		relay->stack_edge = wire->received;
-	}
-	return relay->stack;
+	if (segment->flags & TH_RST)
+		relay->gave_up = true;
+	else if (segment->data.len || segment->flags & TH_FIN)
+		wire_send_data(&relay->wire, segment);
+}
+
+static void wake(struct relay *relay)
+{
+	if (lanes_wake(&relay->lanes))
+		relay->stack_edge = relay->wire.received;
 }
 
 void relay_start(struct relay *relay)
 {
-	relay->taken = relay->wire.sent;
-	relay->expected = relay->wire.received;
+	static const struct stack_handlers first = { { on_read, on_write }, on_output };
+	static const struct stack_handlers more = { { on_read, on_write }, on_more_output };
+
+	lanes_init(&relay->lanes, &relay->wire, &first, &more, relay);
 }
 
 void relay_stop(struct relay *relay)
 {
-	stack_free(MOVE(relay->stack));
+	lanes_rest(&relay->lanes);
 	forget_early(relay);
 }
 
@@ -136,7 +128,7 @@ static bool admit_early(struct relay *relay, uint32_t end)
 static bool stack_has_room(struct relay *relay, uint32_t end)
 {
 	if (seq_after(end, relay->stack_edge))
-		stack_ask_ack(relay->stack, relay->wire.received);
+		stack_ask_ack(relay->lanes.first.stack, relay->wire.received);
 	return !seq_after(end, relay->stack_edge);
 }
 
@@ -149,15 +141,15 @@ static bool admit(struct relay *relay, const struct segment *segment)
 	    !stack_has_room(relay, end))
 		return false;
 	if (segment->flags & TH_FIN) {
-		if (relay->fin_seen ? end != relay->fin_seq : seq_after(relay->expected, end))
+		if (relay->fin_seen ? end != relay->fin_seq : seq_after(relay->wire.expected, end))
 			return false;
 		relay->fin_seen = true;
 		relay->fin_seq = end;
 	}
-	if (seq_after(segment->seq, relay->expected))
+	if (seq_after(segment->seq, relay->wire.expected))
 		return admit_early(relay, end);
-	if (seq_after(end, relay->expected))
-		relay->expected = end;
+	if (seq_after(end, relay->wire.expected))
+		relay->wire.expected = end;
 	return true;
 }
 
@@ -169,25 +161,29 @@ static void note_request(struct relay *relay)
 	relay->unanswered = MIN(relay->unanswered + 1, 2);
 }
 
-bool relay_input(struct relay *relay, struct segment *segment)
+bool relay_input(struct relay *relay, const struct segment *segment)
 {
-	struct stack *stack = stack_of(relay);
 	struct wire *wire = &relay->wire;
-	bool progress = wire_take_ack(wire, segment);
 
+	if (seq_after(segment->ack, wire->sent)) {
+		wire_send_ack(wire);
+		return false;
+	}
+	wake(relay);
+	bool progress = wire_take_ack(wire, segment);
 	if (relay_finished(relay))
 		return progress;
 	if (segment->data.len)
 		note_request(relay);
-	bool admitted = (!segment->data.len && !(segment->flags & TH_FIN)) || admit(relay, segment);
-	if (admitted) {
-		relay->more_follows = segment->data.len == wire->mss && !(segment->flags & TH_PUSH);
-		relay->answering = true;
-		stack_input(stack, segment);
-		relay->answering = false;
-	}
+	bool bare = !segment->data.len && !(segment->flags & TH_FIN);
+	bool admitted = !bare && admit(relay, segment);
+	relay->more_follows = segment->data.len == wire->mss && !(segment->flags & TH_PUSH);
+	relay->answering = true;
+	lanes_input(&relay->lanes, admitted ? segment : NULL);
+	relay->answering = false;
 	wire_flush(wire);
-	if (!admitted)
+	/* A bare one with an old number is a keep-alive. */
+	if (bare ? seq_after(wire->expected, segment->seq) : !admitted)
 		wire_send_ack(wire);
 	return progress;
 }
@@ -196,8 +192,12 @@ static bool can_read(struct relay *relay)
 {
 	struct flow *flow = relay->wire.flow;
 
-	return !(relay->origin.ended && relay->origin.failed) && read_allowance(relay) &&
-	       stack_wants_data(stack_of(relay)) && link_may_send(flow->netd->link, &flow->waiter);
+	if ((relay->origin.ended && relay->origin.failed) ||
+	    !link_may_send(flow->netd->link, &flow->waiter))
+		return false;
+	wake(relay);
+	relay->filling = lanes_next(&relay->lanes);
+	return lanes_room(&relay->lanes, relay->filling) && stack_wants_data(relay->filling->stack);
 }
 
 /* A readable socket that cannot be read now is left out of the poll, until it can. */
@@ -212,10 +212,10 @@ static void read_origin(struct relay *relay)
 		return;
 	}
 	origin->readable = false;
-	stack_read(relay->stack);
+	stack_read(relay->filling->stack);
 	/* So that the FIN shares a frame with the last of the data. */
 	if (origin->ending && !origin->ended)
-		stack_read(relay->stack);
+		stack_read(relay->filling->stack);
 	origin_watch(origin, true);
 }
 
@@ -240,7 +240,7 @@ unsigned relay_ack_delay_ms(const struct relay *relay)
 {
 	const struct wire *wire = &relay->wire;
 
-	if (relay->unanswered != 1 || relay->expected - wire->told_received > DELAYED_BYTES_MAX ||
+	if (relay->unanswered != 1 || wire->expected - wire->told_received > DELAYED_BYTES_MAX ||
 	    relay->fin_seen || relay->early || relay->origin.backlog.len)
 		return 0;
 	if (relay->exchanges == EXCHANGES_BEFORE_DELAY)
@@ -250,21 +250,26 @@ unsigned relay_ack_delay_ms(const struct relay *relay)
 
 void relay_send_ack(struct relay *relay)
 {
-	if (relay->stack && !relay_finished(relay))
-		stack_ask_ack(relay->stack, relay->wire.received);
+	if (relay->lanes.first.stack && !relay_finished(relay))
+		stack_ask_ack(relay->lanes.first.stack, relay->wire.received);
 	wire_flush(&relay->wire);
 	wire_send_news(&relay->wire);
 	relay->ack_due = false;
 }
 
+bool relay_delivered(const struct relay *relay)
+{
+	return !seq_after(relay->lanes.taken, relay->wire.acked);
+}
+
 bool relay_in_flight(const struct relay *relay)
 {
-	return relay->wire.acked != relay->wire.sent || seq_after(relay->taken, relay->wire.acked);
+	return relay->wire.acked != relay->wire.sent || !relay_delivered(relay);
 }
 
 void relay_tick(struct relay *relay)
 {
-	stack_tick(relay->stack);
+	lanes_tick(&relay->lanes);
 	wire_flush(&relay->wire);
 }
 
@@ -286,5 +291,5 @@ bool relay_failed(const struct relay *relay)
 	const struct origin *origin = &relay->origin;
 
 	return relay->gave_up || origin->discarded > DISCARDED_MAX ||
-	       (origin->failed && origin->ended && !seq_after(relay->taken, relay->wire.acked));
+	       (origin->failed && origin->ended && relay_delivered(relay));
 }

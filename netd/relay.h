@@ -1,16 +1,14 @@
 /* Moves the bytes of an established TCP flow, through a stack that exists only while they move. */
 #pragma once
 
+#include "netd/lanes.h"
 #include "netd/origin.h"
-#include "netd/stack.h"
-#include "netd/wire.h"
 
 struct relay {
 	struct wire wire;
 	struct origin origin;
-	struct stack *stack;
-	uint32_t taken;	     /* the sequence number after the last byte read from the origin */
-	uint32_t expected;   /* the guest's next, as far as we can tell */
+	struct lanes lanes;
+	struct lane *filling;
 	uint32_t stack_edge; /* of the window that the stack last announced */
 
 	/* Segments that came ahead of a gap, and wait in the stack. */
@@ -35,7 +33,7 @@ void relay_start(struct relay *relay);
 void relay_stop(struct relay *relay);
 
 /* A segment with ACK and without SYN or RST. Returns whether the guest took more, or made room. */
-bool relay_input(struct relay *relay, struct segment *segment);
+bool relay_input(struct relay *relay, const struct segment *segment);
 
 /* Once in a turn of the loop, after any input or event. */
 void relay_run(struct relay *relay);
@@ -44,6 +42,8 @@ void relay_run(struct relay *relay);
 unsigned relay_ack_delay_ms(const struct relay *relay);
 void relay_send_ack(struct relay *relay);
 
+/* Whether the guest has acknowledged all the data that was read from the origin. */
+bool relay_delivered(const struct relay *relay);
 /* Whether the guest has yet to acknowledge something. Until it does, the stack needs ticks. */
 bool relay_in_flight(const struct relay *relay);
 void relay_tick(struct relay *relay);

@@ -147,6 +147,11 @@ void stack_input(struct stack *stack, const struct segment *segment)
 	slirp_input(enter(stack), frame, HEADERS_SIZE + len);
 }
 
+void stack_skip(struct stack *stack, uint32_t len)
+{
+	stack->shift += len;
+}
+
 /* TCP answers a segment outside its window with an acknowledgement. */
 void stack_ask_ack(struct stack *stack, uint32_t guest_seq)
 {

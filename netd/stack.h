@@ -30,6 +30,9 @@ void stack_free(struct stack *stack);
 /* Ports and options are ignored, and windows are unscaled. */
 void stack_input(struct stack *stack, const struct segment *segment);
 
+/* For a stack that holds nothing: its next byte is that much further on in the guest's stream. */
+void stack_skip(struct stack *stack, uint32_t len);
+
 /* Makes it output its acknowledgement number and window, and changes nothing else. */
 void stack_ask_ack(struct stack *stack, uint32_t guest_seq);
 

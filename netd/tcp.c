@@ -79,7 +79,7 @@ static void lose_guest(struct tcp *tcp)
 {
 	const struct relay *relay = &tcp->relay;
 
-	if (relay->origin.closing && !seq_after(relay->taken, relay->wire.acked))
+	if (relay->origin.closing && relay_delivered(relay))
 		drain(tcp);
 	else
 		destroy(tcp, true);
@@ -108,7 +108,7 @@ static void run_open(struct tcp *tcp, bool waited)
 		relay_send_ack(relay);
 	if (relay_finished(relay))
 		drain(tcp);
-	else if (relay->stack)
+	else if (relay->lanes.first.stack)
 		start_ticking(tcp);
 }
 
@@ -275,7 +275,7 @@ static void take_reset(struct tcp *tcp, const struct segment *segment)
 		wire_send_probe(&tcp->relay.wire);
 }
 
-static void take_segment(struct tcp *tcp, struct segment *segment)
+static void take_segment(struct tcp *tcp, const struct segment *segment)
 {
 	if (segment->flags & TH_SYN) {
 		wire_send_ack(&tcp->relay.wire);

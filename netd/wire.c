@@ -6,10 +6,8 @@
 
 #include "netd/output.h"
 
-/* A whole window fits one frame of either family. */
-#define WINDOW_MAX 65472
 /* A window is never a single segment, whose acknowledgement the guest would delay. */
-#define MSS_MAX (WINDOW_MAX / 2)
+#define MSS_MAX (WIRE_FRAME_MAX / 2)
 #define MSS_MIN 88
 #define MSS_DEFAULT 536
 #define OWN_SCALE 1
@@ -17,7 +15,7 @@
 /* Data on its way to becoming one frame. It is empty between calls into a stack. */
 static struct {
 	struct segment segment;
-	uint8_t bytes[SEGMENT_HEADER_MAX + WINDOW_MAX];
+	uint8_t bytes[SEGMENT_HEADER_MAX + WIRE_FRAME_MAX];
 } joined;
 
 static uint16_t link_mss(const struct wire *wire)
@@ -45,20 +43,21 @@ void wire_take_syn(struct wire *wire, const struct segment *syn)
 	wire->mss = MIN(MIN(mss, link_mss(wire)), MSS_MAX);
 	wire->scaled = syn->scaled;
 	wire->guest_scale = syn->scale;
-	wire->window = MIN(syn->window, WINDOW_MAX);
-	wire->received = wire->told_received = syn->seq + 1;
+	wire->window = syn->window;
+	wire->received = wire->expected = wire->told_received = syn->seq + 1;
 	wire->edge = wire->told_edge = wire->received + UINT16_MAX;
 }
 
-bool wire_take_ack(struct wire *wire, struct segment *segment)
+bool wire_take_ack(struct wire *wire, const struct segment *segment)
 {
-	segment->window = MIN((uint32_t)segment->window << wire->guest_scale, WINDOW_MAX);
+	uint32_t window = (uint32_t)segment->window << wire->guest_scale;
+
 	if (segment->ack - wire->acked > wire->sent - wire->acked)
 		return false;
-	bool news = segment->ack != wire->acked || segment->window > wire->window;
+	bool news = segment->ack != wire->acked || window > wire->window;
 
 	wire->acked = segment->ack;
-	wire->window = segment->window;
+	wire->window = window;
 	return news;
 }
 
@@ -97,7 +96,7 @@ void wire_send_data(struct wire *wire, const struct segment *segment)
 	uint32_t end = segment->seq + segment->data.len + !!(segment->flags & TH_FIN);
 
 	if (segment->seq != (uint32_t)(whole->seq + whole->data.len) ||
-	    whole->data.len + segment->data.len > WINDOW_MAX)
+	    whole->data.len + segment->data.len > WIRE_FRAME_MAX)
 		wire_flush(wire);
 	if (!whole->flags)
 		whole->seq = segment->seq;

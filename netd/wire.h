@@ -6,6 +6,9 @@
 
 #include "netd/flow.h"
 
+/* The most data that fits one frame of either family, and so the window that a stack is given. */
+#define WIRE_FRAME_MAX 65472
+
 struct wire {
 	struct flow *flow;
 	uint16_t mss;
@@ -14,11 +17,12 @@ struct wire {
 
 	/* Toward the guest. */
 	uint32_t first, acked, sent;
-	uint16_t window; /* the guest's, from `acked` */
+	uint32_t window; /* the guest's, from `acked` */
 	bool fin_sent;
 
 	/* From the guest. */
 	uint32_t received, edge; /* what the stack last acknowledged, and has room up to */
+	uint32_t expected;	 /* its next, as far as we can tell before the stack says so */
 	uint32_t told_received, told_edge;
 };
 
@@ -26,8 +30,8 @@ struct wire {
 void wire_init(struct wire *wire, struct flow *flow);
 /* Takes the guest's numbers and options from its SYN. */
 void wire_take_syn(struct wire *wire, const struct segment *syn);
-/* Notes the guest's acknowledgement, and unscales its window. Returns whether either is news. */
-bool wire_take_ack(struct wire *wire, struct segment *segment);
+/* Notes the guest's acknowledgement and window. Returns whether either is news. */
+bool wire_take_ack(struct wire *wire, const struct segment *segment);
 
 /* Notes what the stack acknowledges, and how much more it has room for. */
 void wire_note_room(struct wire *wire, uint32_t received, uint32_t room);

@@ -1,6 +1,7 @@
 """netd's side of the link: framings, a guest that configures itself, and frames that are wrong."""
 import os
 import random
+import select
 import signal
 import socket
 import struct
@@ -201,10 +202,10 @@ def test_a_stream_may_arrive_a_byte_at_a_time(lab: Lab) -> None:
 class Handmade:
     """A connection whose guest is the test. Its first byte has sequence number 1."""
 
-    def __init__(self, lab: Lab, kind: str = "stream") -> None:
+    def __init__(self, lab: Lab, kind: str = "stream", options: bytes = b"\2\4\2\0") -> None:
         self.port, listener = Port(lab, kind), lab.world.listen(ORIGIN, 7)
         self.ack = 0
-        self.send(0, SYN, options=b"\2\4\2\0")
+        self.send(0, SYN, options=options)
         seq, _, flags, _ = self.port.segment()
         assert flags == SYN | ACK
         self.ack = seq + 1
@@ -244,6 +245,34 @@ def test_the_guests_mss_is_kept_and_a_repeated_syn_loses_nothing(lab: Lab) -> No
     flow.send(0, SYN, options=b"\2\4\2\0")
     again = (flow.port.segment()[3] for _ in range(20))
     assert all(part in again for part in first)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wide_window_is_filled_and_each_loss_in_it_is_mended(lab: Lab, seed: int) -> None:
+    """The guest acknowledges only what it has to, so that libslirp's 64 KiB do not suffice."""
+    flow, dice = Handmade(lab, options=b"\2\4\5\xb4\1\3\3\4"), random.Random(seed)
+    data, first = noise(2 * MB), flow.ack
+    losses = sorted(dice.sample(range(len(data) // 2, len(data)), 3))
+    got, early, widest, end = bytearray(), dict[int, bytes](), 0, None
+    flow.send(1, ACK)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(finish, flow.far, data)
+        while end != len(got):
+            seq, _, flags, part = flow.port.segment()
+            at = (seq - first) % 2**32
+            if losses and at + len(part) > losses[0]:
+                del losses[0]
+                continue
+            early[at] = max(part, early.get(at, b""), key=len)
+            end = at + len(part) if flags & FIN else end
+            for start in sorted(early):
+                if start <= len(got):
+                    got += early.pop(start)[len(got) - start:]
+            widest = max(widest, first + len(got) - flow.ack)
+            if not select.select([flow.port.sock], [], [], 0.02)[0]:
+                flow.ack = first + len(got)
+                flow.send(1, ACK)
+    assert digest(bytes(got)) == digest(data) and widest > 200_000
 
 
 def test_a_fin_that_overtakes_its_data_waits_for_it(lab: Lab) -> None:
