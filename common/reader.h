@@ -40,7 +40,8 @@ static inline struct reader reader_take(struct reader *r, size_t len)
 		return *r;
 	}
 	struct reader part = reader_of(r->data, len);
-	r->data += len;
+	/* An empty reader may have no address, and C adds not even zero to that. */
+	r->data = len ? r->data + len : r->data;
 	r->len -= len;
 	return part;
 }
