@@ -28,6 +28,12 @@ dnl libunbound.pc requires the development files of its private dependencies.
 AC_CHECK_LIB([unbound], [ub_ctx_create_event], [AC_SUBST([UNBOUND_LIBS], [-lunbound])],
 	[AC_MSG_ERROR([libunbound with its event interface is missing; run ./dev deps])])
 
+dnl An older one refuses max-query-restarts, and dnsd would exit at its first lookup.
+AC_COMPILE_IFELSE([AC_LANG_SOURCE([[#include <unbound.h>
+	_Static_assert(UNBOUND_VERSION_MAJOR * 10000 + UNBOUND_VERSION_MINOR * 100 +
+		UNBOUND_VERSION_MICRO >= 11701, "");]])],
+	[], [AC_MSG_ERROR([libunbound 1.17.1 or later is needed])])
+
 dnl Debian 12 ships llhttp as sources only.
 PKG_CHECK_MODULES([LLHTTP], [libllhttp >= 9], [llhttp_sources=], [
 	llhttp_sources=/usr/share/llhttp
@@ -40,11 +46,13 @@ AM_CONDITIONAL([LLHTTP_FROM_SOURCE], [test -n "$llhttp_sources"])
 AC_ARG_WITH([boringssl],
 	[AS_HELP_STRING([--with-boringssl=DIR],
 		[use the BoringSSL in DIR/include and DIR/lib instead of Debian's])],
-	[boringssl_include=$withval/include boringssl_lib=$withval/lib],
+	[boringssl_include=$withval/include boringssl_lib=$withval/lib
+	 dnl It is written in C++, and by default built as archives, which do not say so.
+	 AS_IF([test ! -e "$boringssl_lib/libcrypto.so"], [boringssl_needs="-lstdc++ -pthread"])],
 	[boringssl_include=/usr/include/android
 	 boringssl_lib=/usr/lib/$($CC -print-multiarch)/android])
 AC_SUBST([SSL_CFLAGS], ["-isystem $boringssl_include"])
-AC_SUBST([CRYPTO_LIBS], ["-L$boringssl_lib -Wl,-rpath,$boringssl_lib -lcrypto"])
+AC_SUBST([CRYPTO_LIBS], ["-L$boringssl_lib -Wl,-rpath,$boringssl_lib -lcrypto $boringssl_needs"])
 AC_SUBST([SSL_LIBS], ["-L$boringssl_lib -lssl $CRYPTO_LIBS"])
 saved_CPPFLAGS=$CPPFLAGS
 CPPFLAGS="$SSL_CFLAGS $CPPFLAGS"
