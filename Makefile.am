@@ -17,6 +17,7 @@ bin_PROGRAMS =
 sbin_PROGRAMS =
 pkglibexec_PROGRAMS =
 check_PROGRAMS =
+check_LIBRARIES =
 noinst_LIBRARIES =
 dist_man_MANS =
 TESTS =
@@ -39,8 +40,9 @@ include policyd/local.mk
 include posternd/local.mk
 include policyctl/local.mk
 include tests/local.mk
+include tests/fuzz/local.mk
 include debian/local.mk
 
 # A Check program links libunit.a, the code that it tests, $(COMMON_LIBS) and $(CHECK_LIBS).
-check_LIBRARIES = libunit.a
+check_LIBRARIES += libunit.a
 libunit_a_SOURCES = tests/unit/main.c tests/unit/unit.h

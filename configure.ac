@@ -70,6 +70,13 @@ AC_DEFINE_UNQUOTED([SYSTEM_CA_BUNDLE], ["$with_ca_bundle"], [The system's root c
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [make compiler warnings fatal])])
 AS_IF([test "$enable_werror" = yes], [AC_SUBST([WERROR], [-Werror])])
 
+AC_ARG_ENABLE([sanitizers],
+	[AS_HELP_STRING([--enable-sanitizers],
+		[for ./dev fuzz and ./dev sanitize, with clang; such a build cannot be installed])])
+AS_IF([test "$enable_sanitizers" = yes],
+	[CFLAGS="-O1 -g1 -fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=all"])
+AM_CONDITIONAL([SANITIZED], [test "$enable_sanitizers" = yes])
+
 AS_CASE([$($CC -dumpmachine)],
 	[x86_64-*], [CFI_CFLAGS=-fcf-protection],
 	[aarch64-*], [CFI_CFLAGS=-mbranch-protection=standard])

@@ -45,7 +45,8 @@ def make_files(prefix: Path) -> None:
     for folder in ("bin", "sbin", "libexec", "share") if installed else ():
         if Path(f"/proc/self/fd/{installed}/{folder}").is_dir():
             shutil.copytree(f"/proc/self/fd/{installed}/{folder}", plan.PREFIX / folder)
-    sh(f"chmod -R a+rX {plan.PREFIX}")
+    sh(f"chmod -R a+rX {plan.PREFIX}; mkdir -m 777 {plan.SANITIZER_REPORTS};"
+       f"install -m 666 /dev/null {plan.SANITIZER_REPORTS}/jailed")
     Path("/etc/resolv.conf").write_text(f"nameserver {plan.RESOLVER}\n")
     Path("/etc/hosts").write_text("127.0.0.1 localhost lab\n::1 localhost\n")
     Path("/etc/nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files dns\n")

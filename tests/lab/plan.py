@@ -6,6 +6,7 @@ SOURCE = Path(__file__).resolve().parents[2]
 HOME = Path("/var/tmp/lab")
 PREFIX = HOME / "usr"
 RUN_DIR = Path("/run/postern")
+SANITIZER_REPORTS = Path("/var/tmp/sanitizers")  # as tests/fuzz/sanitized.c has it
 MARK = Path("/run/lab")
 SYSTEM_ROOTS = Path("/etc/ssl/certs/ca-certificates.crt")
 

@@ -12,6 +12,17 @@ def pytest_sessionstart() -> None:
         raise pytest.UsageError("system tests run only inside the lab; use ./dev test")
 
 
+@pytest.fixture(autouse=True)
+def sanitizers_report_nothing() -> Iterator[None]:
+    """Under ./dev sanitize, a fault fails its test even if a restart would have hidden it."""
+    yield
+    reports = ""
+    for file in plan.SANITIZER_REPORTS.iterdir():
+        reports += file.read_text(errors="replace")
+        file.write_text("")
+    assert not reports, reports
+
+
 @pytest.fixture(scope="session")
 def services() -> Iterator[Services]:
     with Services() as started:

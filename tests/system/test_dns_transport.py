@@ -70,6 +70,7 @@ def test_a_slow_query_does_not_hold_up_the_next_on_its_connection(lab: Lab) -> N
     assert read_frame(sock).id == 2
 
 
+@pytest.mark.unsanitized
 def test_a_guest_that_reads_late_is_slowed_and_loses_nothing(lab: Lab, guest: Guest) -> None:
     many(lab, "large.example.net", 500)
     query, count = framed(wire("large.example.net", "AAAA")), 2000

@@ -208,6 +208,7 @@ def test_without_descriptors_new_flows_are_refused_and_old_ones_go_on(world: Wor
 
 
 @pytest.mark.parametrize("daemon", DAEMONS)
+@pytest.mark.unsanitized
 def test_a_daemon_whose_allocations_fail_is_replaced(world: World, daemon: str) -> None:
     client, lab = working(world), world.lab
     guest, pid = client.guest, client.guest.pids()[daemon]
@@ -301,6 +302,7 @@ def test_a_stepped_clock_renews_leaves_and_leaves_flows_and_pins_alone(
 
 
 @pytest.mark.parametrize("kind", ["stream", "dgram"])
+@pytest.mark.unsanitized
 def test_a_vmm_that_stops_reading_costs_bounded_memory(lab: Lab, kind: str) -> None:
     port = Port(lab, kind)
     server = lab.world.listen(plan.OTHER, 9000, udp=True)

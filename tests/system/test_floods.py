@@ -92,6 +92,7 @@ def lookups(count: int) -> list[bytes]:
                    udp(53, query.replace(b"00000", b"%05d" % number))) for number in range(count)]
 
 
+@pytest.mark.unsanitized
 def test_syns_that_nobody_answers_stop_at_the_limit(lab: Lab) -> None:
     port, frames = Port(lab, "stream"), syns(plan.SILENT, 30000)
 
@@ -106,6 +107,7 @@ def test_syns_that_nobody_answers_stop_at_the_limit(lab: Lab) -> None:
         assert stat(port.sandbox, "flows") == PENDING_MAX
 
 
+@pytest.mark.unsanitized
 def test_denials_that_never_repeat_fill_no_table(lab: Lab) -> None:
     port, frames = Port(lab, "stream", "--net none"), syns(plan.OTHER, 30000)
 
@@ -119,6 +121,7 @@ def test_denials_that_never_repeat_fill_no_table(lab: Lab) -> None:
         assert stat(port.sandbox, "audit_lost") == 0
 
 
+@pytest.mark.unsanitized
 def test_lookups_that_nobody_answers_stop_at_the_limit(lab: Lab) -> None:
     port = Port(lab, "stream", f"--net public --dns {plan.SILENT}")
     frames, policyd = lookups(30000), port.sandbox.pids()["policyd"]
@@ -129,6 +132,7 @@ def test_lookups_that_nobody_answers_stop_at_the_limit(lab: Lab) -> None:
             assert descriptors(policyd) < 2 * LOOKUPS_MAX + 32
 
 
+@pytest.mark.unsanitized
 def test_names_to_sign_stop_at_the_caches_capacity(lab: Lab) -> None:
     guest = lab.guest("--net public", policy={"tls": {"enabled": True, "cache": {"capacity": 100}}})
     lab.world.listen(address := lab.address(), 443)
@@ -156,6 +160,7 @@ def stall_hellos(guest: Guest, count: int) -> None:
             guest.connect(plan.OTHER, 443).sendall(start)
 
 
+@pytest.mark.unsanitized
 def test_slow_handshakes_hold_a_bounded_hello_each_and_block_nobody(lab: Lab) -> None:
     guest = lab.guest(policy={**CLOSED, "rules": [rule(False, host=plan.OTHER), rule(host=API)]})
     with flood(lab, guest, 1000 * 256 * 1024):
@@ -212,6 +217,7 @@ def cost_is_linear(what: str, sandbox: Sandbox, add: Callable[[range], object], 
     assert costs[1] < 5 * costs[0]
 
 
+@pytest.mark.unsanitized
 def test_the_last_flow_opens_and_the_next_is_refused_with_the_count(lab: Lab) -> None:
     port = Port(lab, "stream")
     policyd = port.sandbox.pids()["policyd"]
@@ -238,6 +244,7 @@ def test_the_last_flow_opens_and_the_next_is_refused_with_the_count(lab: Lab) ->
 
 
 @pytest.mark.parametrize("needed", [True, False], ids=["needed by a rule", "not needed"])
+@pytest.mark.unsanitized
 def test_past_the_last_pin_only_those_that_no_rule_needs_are_evicted(lab: Lab,
                                                                      needed: bool) -> None:
     addresses = [f"203.0.113.{number}" for number in range(100, 164)]
@@ -287,6 +294,7 @@ def test_a_policy_of_ten_times_the_size_costs_no_more_for_each_request(lab: Lab,
 
 
 @pytest.mark.parametrize("count", [25, 256])
+@pytest.mark.unsanitized
 def test_the_most_secrets_of_the_most_bytes_are_inserted_and_scrubbed(lab: Lab, count: int) -> None:
     dice = random.Random(count)
     values = {f"KEY{number}": base64.b64encode(dice.randbytes(12 * 1024)).decode()

@@ -432,6 +432,7 @@ def peak_memory(guest: Guest) -> int:
 
 
 @pytest.mark.parametrize("way", WAYS)
+@pytest.mark.unsanitized
 def test_memory_does_not_follow_the_size_of_a_body(lab: Lab, way: str) -> None:
     guest = decrypting_guest(lab, way)
     content = os.urandom(1 << 20) * 64

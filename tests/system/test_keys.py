@@ -170,6 +170,7 @@ def exercise(session: Session) -> None:
 
 
 @pytest.mark.parametrize("how", ["add", "run"])
+@pytest.mark.unsanitized
 def test_no_key_is_anywhere_but_in_secretd(lab: Lab, how: str,
                                            capfdbinary: pytest.CaptureFixture[bytes]) -> None:
     session = Session(lab, how)

@@ -64,6 +64,7 @@ def daemons(live: Live) -> list[int]:
     return [pids[name] for name in DAEMONS]
 
 
+@pytest.mark.unsanitized
 def test_no_daemon_has_a_privilege(live: Live) -> None:
     for pid in daemons(live):
         status = proc_fields(pid)
@@ -102,6 +103,7 @@ def test_the_monitor_and_the_daemons_have_no_environment(live: Live) -> None:
 
 
 @pytest.mark.parametrize("name", DAEMONS)
+@pytest.mark.unsanitized
 def test_a_forbidden_system_call_kills_a_daemon_and_another_takes_over(live: Live,
                                                                        name: str) -> None:
     pid = live.sandbox.pids()[name]
@@ -125,6 +127,7 @@ def ca_key_forms(live: Live) -> dict[str, bytes]:
             "CA key as a number": scalar.to_bytes(32, "little")}
 
 
+@pytest.mark.unsanitized
 def test_only_secretd_holds_the_key_or_the_ca_key(live: Live) -> None:
     needles = {"key": KEY.encode(), **ca_key_forms(live)}
     found = {name: search(pid, needles)

@@ -169,6 +169,7 @@ def test_a_limit_is_reached_and_then_refused_with_the_count(module_lab: Lab, wha
 
 
 @pytest.mark.parametrize("piece", ["[", '{"network":', "{},", "0,", " "])
+@pytest.mark.unsanitized
 def test_a_huge_document_is_refused_in_bounded_memory(module_lab: Lab, piece: str) -> None:
     size = 40 << 20 if piece == " " else 30 << 20
     path = module_lab.file("[" + piece * (size // len(piece)), "huge.json")

@@ -40,6 +40,7 @@ def readable_memory(pid: int) -> bytes:
     return b"".join(pieces)
 
 
+@pytest.mark.unsanitized
 def test_no_process_in_the_namespace_holds_a_value(lab: Lab, user: str) -> None:
     process = lab.host.start(["policyctl", "run", "--secret", "KEY@api.example.com", "--", "sh",
                               "-c", "readlink /proc/self/ns/pid; read x"], user=user,

@@ -278,6 +278,7 @@ def peak(pid: int) -> int:
     return int(proc_fields(pid)["VmHWM"].split()[0]) * 1024
 
 
+@pytest.mark.unsanitized
 def test_256_secrets_of_16_kib_are_locked_within_a_users_limit(lab: Lab) -> None:
     values = [hashlib.shake_128(bytes([n])).hexdigest(8192) for n in range(256)]
     policy = lab.file({"secrets": [secret(f"K{n}", value) for n, value in enumerate(values)]})
@@ -292,6 +293,7 @@ def test_256_secrets_of_16_kib_are_locked_within_a_users_limit(lab: Lab) -> None
     assert peak(pid) < 32 * MIB
 
 
+@pytest.mark.unsanitized
 def test_a_body_of_placeholders_is_expanded_as_the_origin_reads(lab: Lab) -> None:
     def count(sock: socket.socket, head: dict[str, str]) -> None:
         left = int(head["content-length"])
@@ -310,6 +312,7 @@ def test_a_body_of_placeholders_is_expanded_as_the_origin_reads(lab: Lab) -> Non
 
 
 @pytest.mark.parametrize("mebibytes", [200, pytest.param(10240, marks=pytest.mark.slow)])
+@pytest.mark.unsanitized
 def test_a_large_upload_leaves_memory_flat(lab: Lab, mebibytes: int) -> None:
     def swallow(sock: socket.socket, _: dict[str, str]) -> None:
         total, tail = 0, b""

@@ -113,6 +113,7 @@ def test_only_readable_codings_are_asked_for_and_others_are_a_502(lab: Lab, gues
         assert (answer.status, answer.json()["code"]) == (502, code)
 
 
+@pytest.mark.unsanitized
 def test_a_compression_bomb_is_cut_off_in_bounded_memory(lab: Lab) -> None:
     guest = guest_with(lab, secret())
     bomb = gzip.compress(bytes(4 << 20)) * 1000

@@ -279,6 +279,7 @@ def anonymous_kib(pid: int) -> int:
 
 
 @pytest.mark.parametrize("count", [3000, pytest.param(20_000, marks=pytest.mark.slow)])
+@pytest.mark.unsanitized
 def test_short_connections_leak_neither_slots_nor_memory(lab: Lab, count: int) -> None:
     guest, address = sandboxed(lab, max_connections=64), lab.address()
     listener, netd = lab.world.listen(address), guest.pids()["netd"]
@@ -295,6 +296,7 @@ def test_short_connections_leak_neither_slots_nor_memory(lab: Lab, count: int) -
     assert len(list(Path(f"/proc/{netd}/fd").iterdir())) < 16
 
 
+@pytest.mark.unsanitized
 def test_an_idle_flow_holds_no_buffers(lab: Lab) -> None:
     guest, address, data = sandboxed(lab), lab.address(), noise(60_000)
     netd = guest.pids()["netd"]

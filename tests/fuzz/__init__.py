@@ -1,0 +1,1 @@
+"""Runs the libFuzzer targets, and keeps their corpora."""
