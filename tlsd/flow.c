@@ -128,6 +128,7 @@ int flow_on_guest_stream(struct ipc_message *message)
 	struct flow *flow = NEW(struct flow);
 	flow->tlsd = tlsd;
 	flow->far_fd = -1;
+	flow->sniffer.intercepted = policy_intercepts_port(tlsd->proxy.policy, to.port);
 	flow->route.to = to;
 	flow->route.flow = stream->id;
 	TAILQ_INIT(&flow->awaiting_identity);

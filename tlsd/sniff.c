@@ -17,6 +17,9 @@
 #define HELLO_VERSION_AND_RANDOM 34
 #define EXTENSION_SERVER_NAME 0
 #define SNI_HOST_NAME 0
+#define SSLV2_HEADER 0x80
+/* What follows the length: the message's type, and the major version. */
+#define SSLV2_HELLO_FOR_TLS "\1\3"
 #define HTTP2_SETTINGS_NO_FLAGS 0x0400
 #define HTTP2_SETTING_SIZE 6
 
@@ -139,6 +142,16 @@ static enum sniffed sniff_tls(struct sniffer *sniffer, struct reader bytes, stru
 	return verdict;
 }
 
+/* OpenSSL's servers take a hello in SSLv2's format for the start of TLS. */
+static enum sniffed sniff_sslv2(struct reader bytes)
+{
+	reader_u16(&bytes);
+	for (const char *next = SSLV2_HELLO_FOR_TLS; *next; next++)
+		if (reader_u8(&bytes) != (uint8_t)*next)
+			return bytes.failed ? SNIFFED_NOTHING_YET : SNIFFED_OPAQUE;
+	return SNIFFED_MALFORMED;
+}
+
 static bool is_space(uint8_t c)
 {
 	return c == ' ' || (c >= '\t' && c <= '\r');
@@ -188,9 +201,14 @@ static enum sniffed sniff_http(struct sniffer *sniffer, struct reader bytes, boo
 enum sniffed sniff(struct sniffer *sniffer, struct reader bytes, bool eof, struct hostname *sni)
 {
 	bytes.len = MIN(bytes.len, SNIFF_MAX);
-	enum sniffed verdict = could_be_record(bytes) ? sniff_tls(sniffer, bytes, sni)
-						      : sniff_http(sniffer, bytes, eof);
+	enum sniffed verdict;
 
+	if (could_be_record(bytes))
+		verdict = sniff_tls(sniffer, bytes, sni);
+	else if (sniffer->intercepted && bytes.len && bytes.data[0] & SSLV2_HEADER)
+		verdict = sniff_sslv2(bytes);
+	else
+		verdict = sniff_http(sniffer, bytes, eof);
 	if (verdict == SNIFFED_NOTHING_YET && bytes.len == SNIFF_MAX)
 		return SNIFFED_MALFORMED;
 	if (verdict == SNIFFED_NOTHING_YET && eof)

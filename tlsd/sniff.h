@@ -16,7 +16,7 @@ enum sniffed {
 	SNIFFED_TLS,
 	SNIFFED_HTTP1,
 	SNIFFED_HTTP2,
-	SNIFFED_MALFORMED, /* a bad ClientHello, or no verdict within SNIFF_MAX */
+	SNIFFED_MALFORMED, /* a bad or ancient ClientHello, or no verdict within SNIFF_MAX */
 };
 
 enum line_part {
@@ -27,6 +27,7 @@ enum line_part {
 
 /* Starts as zeros. It remembers how far it came, so a trickle costs no more than one piece. */
 struct sniffer {
+	bool intercepted; /* TLS must not pass unread here, even if binary data has to wait */
 	size_t seen;
 	struct buf hello; /* the handshake, out of its records */
 	size_t in_record; /* how much of the present record is still to come */

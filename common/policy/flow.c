@@ -365,6 +365,11 @@ struct decision policy_judge_resolver(const struct policy *policy, const struct 
 	return ruleset_decision(policy->own, NO_RANK, VERDICT_ALLOW, "a configured resolver");
 }
 
+bool policy_intercepts_port(const struct policy *policy, uint16_t port)
+{
+	return spans_find(&policy->own->intercepted_ports, port) != NO_RANK;
+}
+
 enum service policy_service(const struct policy *policy, Protocol protocol, uint16_t port)
 {
 	const Policy *settings = policy_settings(policy);

@@ -92,6 +92,9 @@ enum service {
 
 enum service policy_service(const struct policy *policy, Protocol protocol, uint16_t port);
 
+/* Whether TLS to this port is decrypted, for every name that is not bypassed. */
+bool policy_intercepts_port(const struct policy *policy, uint16_t port);
+
 /* Whether the floor lets the sandbox use a resolver that its own policy names. */
 struct decision policy_judge_resolver(const struct policy *policy, const struct policy_site *site,
 				      Protocol protocol, const struct endpoint *resolver);

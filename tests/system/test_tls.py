@@ -198,6 +198,25 @@ def test_other_protocols_pass_untouched_and_are_never_held(lab: Lab, guest: Gues
     assert read_all(guest.connect("opaque.example.net", banner)) == b"220 hello\r\n"
 
 
+@pytest.mark.parametrize("step", [1, 100])
+def test_a_hello_in_sslv2s_format_does_not_escape_decryption(lab: Lab, guest: Guest,
+                                                             step: int) -> None:
+    """OpenSSL's servers take it for the start of TLS."""
+    body = b"\x01\x03\x03" + struct.pack("!3H", 3, 0, 32) + b"\x00\x00\x9c" + bytes(32)
+    hello = struct.pack("!H", 0x8000 | len(body)) + body
+    name = f"old{step}.example.net"
+    lab.world.serve(lambda sock: sock.sendall(sock.recv(99)), lab.name(name), 443)
+    sock = guest.connect(name, 443)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    with pytest.raises(ConnectionError):
+        for at in range(0, len(hello), step):
+            sock.sendall(hello[at:at + step])
+        sock.recv(1)
+    sock = guest.connect(name, 443)
+    sock.sendall(b"\x80\x2c\x02")
+    assert read_all(sock) == b"\x80\x2c\x02"
+
+
 @pytest.mark.slow
 def test_a_hello_that_stalls_is_reset(guest: Guest) -> None:
     sock = guest.connect(API, 443)
