@@ -124,7 +124,7 @@ const struct http_field *http_head_find(const struct http_head *head, const char
 	return NULL;
 }
 
-bool http_is_token(struct reader text)
+static bool is_token(struct reader text)
 {
 	bool good = text.len > 0;
 
@@ -180,7 +180,7 @@ static const char *check_fields(const struct http_head *head, unsigned once)
 		const struct http_field *field = &head->fields[i];
 		enum http_field_kind kind = http_field_kind(field->name);
 
-		if (!http_is_token(field->name))
+		if (!is_token(field->name))
 			return "invalid header name";
 		if (!is_text(field->value))
 			return "control character in a header value";
@@ -217,7 +217,7 @@ const char *http_request_check(const struct http_head *head)
 	const unsigned once =
 		1U << HTTP_FIELD_HOST | 1U << HTTP_FIELD_CONTENT_LENGTH | 1U << HTTP_FIELD_TE;
 
-	if (head->status || !http_is_token(head->method))
+	if (head->status || !is_token(head->method))
 		return "invalid method";
 	if (!is_target(head))
 		return "invalid request target";

@@ -76,7 +76,6 @@ bool http_text_has(struct reader text, const char *word);
 bool http_same_text(struct reader a, struct reader b);
 
 bool http_is_token_char(uint8_t c);
-bool http_is_token(struct reader text);
 struct reader http_trim(struct reader text);
 
 /* Takes the next item off a comma-separated list, without its blanks. */

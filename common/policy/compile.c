@@ -295,7 +295,7 @@ static void node_empty(struct node *node)
 	free(node->requests.items);
 }
 
-void ruleset_free(struct ruleset *rules)
+static void ruleset_free(struct ruleset *rules)
 {
 	if (!rules)
 		return;
@@ -307,7 +307,8 @@ void ruleset_free(struct ruleset *rules)
 	free(rules);
 }
 
-struct ruleset *ruleset_new(struct reader packed)
+/* NULL if `packed` is not a valid Policy. */
+static struct ruleset *ruleset_new(struct reader packed)
 {
 	struct ruleset *rules = NEW(struct ruleset);
 	Policy *policy =

@@ -94,10 +94,6 @@ static inline bool has_name(const struct hostname *name)
 /* Whether the message is one that the engine and the daemons can rely on. */
 bool policy_is_valid(const Policy *policy);
 
-/* NULL if `packed` is not a valid Policy. */
-struct ruleset *ruleset_new(struct reader packed);
-void ruleset_free(struct ruleset *rules);
-
 /* Calls `visit` with each range of slots that the rule's flows take. */
 void rule_slots(const Rule *rule, void (*visit)(uint32_t first, uint32_t last, void *arg),
 		void *arg);

@@ -70,18 +70,13 @@ static uint8_t *put(enum escape escape, uint8_t *out, uint8_t c)
 	return out + 1;
 }
 
-size_t escape_write(enum escape escape, struct reader text, uint8_t *out)
+void escape_add(enum escape escape, struct reader text, struct buf *out)
 {
-	uint8_t *end = out;
+	uint8_t *end = buf_reserve(out, ESCAPE_GROWTH_MAX * text.len);
 
 	for (size_t i = 0; i < text.len; i++)
 		end = put(escape, end, text.data[i]);
-	return end - out;
-}
-
-void escape_add(enum escape escape, struct reader text, struct buf *out)
-{
-	out->len += escape_write(escape, text, buf_reserve(out, ESCAPE_GROWTH_MAX * text.len));
+	out->len = end - out->data;
 }
 
 /* `prefix`, then two hex digits. */

@@ -16,8 +16,6 @@ enum escape {
 /* No escape makes more than this of one byte. */
 #define ESCAPE_GROWTH_MAX 7
 
-/* Writes at most ESCAPE_GROWTH_MAX * text.len bytes, and returns how many. */
-size_t escape_write(enum escape escape, struct reader text, uint8_t *out);
 void escape_add(enum escape escape, struct reader text, struct buf *out);
 
 /*
