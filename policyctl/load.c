@@ -9,12 +9,8 @@
 
 void loader_check(const struct loader *loader)
 {
-	if (!loader->doc->error)
-		return;
-	if (!loader->current)
+	if (loader->doc->error)
 		usage_error("%s", loader->doc->error);
-	say("%s", loader->doc->error);
-	usage_error("update refused; the previous policy is still in force");
 }
 
 int sealed_or_die(int fd)

@@ -146,7 +146,8 @@ def test_a_refused_update_changes_nothing(lab: Lab) -> None:
     ]
     for policy, message in refusals:
         result = update(lab, guest, policy)
-        assert result.status == 2 and message in result.err and "still in force" in result.err
+        assert result.status == 2 and message in result.err
+        assert result.err.count("still in force") == 1
     assert guest.ctl("allow", [f"{OTHER}:443"]).status == 2
     taken = lab.host.listen("127.0.0.1").getsockname()[1]
     assert update(lab, guest, CLOSED, "--publish", f"{taken}:80").status != 0
