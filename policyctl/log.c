@@ -7,10 +7,13 @@
 #include "policyctl/policyctl.h"
 #include "policyctl/sandboxes.h"
 
+#define RESCAN_MS 200
+
 struct log {
 	bool follow, denied, json;
 	json_t *recent;	     /* NULL once they are printed */
 	struct buf followed; /* struct client * */
+	json_t *known;	     /* their names, as keys */
 	int status;
 };
 
@@ -78,36 +81,54 @@ static void ask(const char *name, struct client **client, void *arg)
 	(*client)->on_row = on_record;
 	(*client)->row_arg = log;
 	const char *error = client_try(*client, &query.base, NULL, 0);
-	if (error) {
+	/* One that is found later may be starting or stopping, and is then asked again. */
+	if (error && log->recent) {
 		say("%s: %s", name, error);
 		log->status = 1;
-	} else if (log->follow) {
+	} else if (!error && log->follow) {
+		json_object_set_new(log->known, name, json_true());
 		buf_add(&log->followed, client, sizeof(*client));
 		*client = NULL;
 	}
 }
 
-/* Until the last of the sandboxes has ended. */
-static void follow(const struct log *log)
+static void await_records(struct log *log, int timeout_ms)
 {
 	struct client **clients = (struct client **)log->followed.data;
-	size_t count = log->followed.len / sizeof(*clients);
-	AUTO(free) struct pollfd *watches = xcalloc(count, sizeof(*watches));
+	size_t count = log->followed.len / sizeof(*clients), kept = 0;
+	AUTO(free) struct pollfd *watches = xcalloc(count + 1, sizeof(*watches));
 
 	for (size_t i = 0; i < count; i++)
 		watches[i] = (struct pollfd){ .fd = ipc_fd(clients[i]->ipc), .events = POLLIN };
-	for (size_t open = count; open && !fflush(stdout) && poll(watches, count, -1) > 0;) {
-		for (size_t i = 0; i < count; i++) {
-			if (!watches[i].revents)
-				continue;
+	poll(watches, count, timeout_ms);
+	for (size_t i = 0; i < count; i++) {
+		if (watches[i].revents)
 			ipc_wait(clients[i]->ipc, 0);
-			if (!ipc_failed(clients[i]->ipc))
-				continue;
-			say("%s: its log has ended", clients[i]->name);
-			client_free(clients[i]);
-			watches[i].fd = -1;
-			open--;
+		if (!ipc_failed(clients[i]->ipc)) {
+			clients[kept++] = clients[i];
+			continue;
 		}
+		say("%s: its log has ended", clients[i]->name);
+		json_object_del(log->known, clients[i]->name);
+		client_free(clients[i]);
+	}
+	log->followed.len = kept * sizeof(*clients);
+}
+
+static void follow_one(struct log *log)
+{
+	while (log->followed.len && !fflush(stdout))
+		await_records(log, -1);
+}
+
+static void follow_all(struct log *log)
+{
+	for (int64_t scanned = now_ms(); !fflush(stdout);) {
+		await_records(log, RESCAN_MS);
+		if (now_ms() - scanned < RESCAN_MS)
+			continue;
+		sandboxes_but(log->known, ask, log);
+		scanned = now_ms();
 	}
 }
 
@@ -120,7 +141,8 @@ int log_main(int argc, char **argv)
 		{ 0 },
 	};
 	json_auto_t *recent = json_array();
-	struct log log = { .recent = recent };
+	json_auto_t *known = json_object();
+	struct log log = { .recent = recent, .known = known };
 	json_t *record;
 	size_t i;
 
@@ -133,7 +155,8 @@ int log_main(int argc, char **argv)
 	json_array_foreach(recent, i, record)
 		print_record(&log, record);
 	log.recent = NULL;
-	follow(&log);
+	if (log.follow)
+		(argv[optind] ? follow_one : follow_all)(&log);
 	buf_free(&log.followed);
 	return log.status;
 }

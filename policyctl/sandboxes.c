@@ -9,6 +9,7 @@
 #define DESCRIBE_MS 3000
 
 struct tour {
+	const json_t *known;
 	sandbox_visitor *visit;
 	void *arg;
 };
@@ -24,6 +25,9 @@ static bool is_ours(const char *dir, const char *name)
 static void visit_socket(const char *dir, const char *name, void *arg)
 {
 	const struct tour *tour = arg;
+
+	if (json_object_get(tour->known, name))
+		return;
 	AUTO(client_free) struct client *client = NULL;
 	int err = client_connect(dir, name, &client);
 
@@ -33,14 +37,19 @@ static void visit_socket(const char *dir, const char *name, void *arg)
 		say("cannot reach sandbox %s: %s", name, strerror(-err));
 }
 
-void sandboxes_each(sandbox_visitor *visit, void *arg)
+void sandboxes_but(const json_t *known, sandbox_visitor *visit, void *arg)
 {
 	AUTO(free) char *own = rundir_own();
-	struct tour tour = { visit, arg };
+	struct tour tour = { known, visit, arg };
 
 	if (strcmp(own, rundir_system()) != 0)
 		rundir_each(own, visit_socket, &tour);
 	rundir_each(rundir_system(), visit_socket, &tour);
+}
+
+void sandboxes_each(sandbox_visitor *visit, void *arg)
+{
+	sandboxes_but(NULL, visit, arg);
 }
 
 void sandboxes_named(const char *name, sandbox_visitor *visit, void *arg)

@@ -7,6 +7,8 @@
 typedef void sandbox_visitor(const char *name, struct client **client, void *arg);
 
 void sandboxes_each(sandbox_visitor *visit, void *arg);
+/* Leaves out, without connecting, those whose names are keys of `known`. */
+void sandboxes_but(const json_t *known, sandbox_visitor *visit, void *arg);
 /* Only that one, which must be there; or each, for NULL. */
 void sandboxes_named(const char *name, sandbox_visitor *visit, void *arg);
 

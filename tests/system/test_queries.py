@@ -67,6 +67,13 @@ def test_log_shows_recent_records_and_follows_new_denials(lab: Lab) -> None:
     second.query("late.example.com")
     assert b"fix=allow@late.example.com" in follower.stdout.readline()
     lab.policyctl("remove --all").ok()
+    newcomer = lab.guest(ALLOW, name=first.name)
+    newcomer.query("new.example.com")
+    assert b"name=new.example.com" in follower.stdout.readline()
+
+    follower = lab.host.start(f"exec policyctl log -f {newcomer.name}", stdout=subprocess.PIPE)
+    assert follower.stdout and b"reason=added" in follower.stdout.readline()
+    newcomer.ctl("remove").ok()
     assert follower.wait(30) == 0
 
 
