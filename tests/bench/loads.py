@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Callable, Optional
 
-from lab import Namespace, stop, wait_for
+from lab import Namespace, plan, stop, wait_for
 from lab.kernel import cpu_seconds
 from lab.namespace import Command, Words
 
@@ -86,10 +86,11 @@ def tcp_bulk(host: str, down: bool) -> Load:
                                               seconds))
 
 
-def published_bulk() -> Load:
-    return Load("Gbit", lambda stack: prove_url(stack, plain(H1.address)),
-                lambda stack, seconds: iperf3(stack.guest, stack.lab.host, "127.0.0.1",
-                                              stack.published_port, True, seconds))
+def published_bulk(local: bool) -> Load:
+    def run(stack: Stack, seconds: int) -> Work:
+        client, host = (stack.lab.host, "127.0.0.1") if local else (stack.lab.world, plan.HOST)
+        return iperf3(stack.guest, client, host, stack.published_port, True, seconds)
+    return Load("Gbit", lambda stack: prove_url(stack, plain(H1.address)), run)
 
 
 WRK_REPORT = """
@@ -135,7 +136,7 @@ def requests_served() -> float:
 def once_connected(stack: Stack, connections: int, seconds: int,
                    client: Callable[[int], object]) -> Work:
     """Leaves out the handshakes, which would weigh on a short run. The origin does the counting."""
-    warm_up, pids = 1 + connections // 200, stack.pids()
+    warm_up, pids = 1 + connections // 100, stack.pids()
     readings = []
     with ThreadPoolExecutor() as pool:
         running = pool.submit(client, warm_up + seconds)

@@ -103,8 +103,10 @@ def add_bulk_rows(way: str, down: bool) -> None:
 
 def add_network_rows() -> None:
     best = frames(BY_ADDRESS, JUMBO, 1500)
-    ROWS["published"] = race("TCP bulk out of a published port", loads.published_bulk(),
-                             frames(BY_ADDRESS, JUMBO, publish=True), NO_SLOWER)
+    for name, peer in ("published", "another machine"), ("published-local", "the host's loopback"):
+        ROWS[name] = race(f"TCP bulk from a published port to {peer}",
+                          loads.published_bulk(name != "published"),
+                          frames(BY_ADDRESS, JUMBO, publish=True), NO_SLOWER)
     ROWS["tcp-requests"] = race("TCP request and reply, 64 connections", loads.tcp_requests(64),
                                 best, Target(ratio=1.3))
     ROWS["tcp-requests-1"] = race("TCP request and reply, 1 connection", loads.tcp_requests(1),

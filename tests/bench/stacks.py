@@ -79,7 +79,7 @@ def postern(flags: str = "", policy: Optional[Mapping[str, object]] = None,
             publish: bool = False) -> Builder:
     def build(lab: Lab) -> Stack:
         port = free_port(lab)
-        more = f" --publish {port}:{BULK_PORT}" if publish else ""
+        more = f" --publish 0.0.0.0:{port}:{BULK_PORT}" if publish else ""
         guest = lab.guest(flags + more, policy=policy, env={"KEY": KEY})
         stack = brokered(lab, guest, guest, guest.gateway)
         stack.published_port = port
