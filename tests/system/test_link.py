@@ -228,6 +228,15 @@ def test_a_stream_that_lost_its_framing_ends_and_the_vmm_may_reconnect(lab: Lab)
     flow.port.ping()
 
 
+def test_a_datagram_socket_takes_another_vmm_after_a_restart(lab: Lab) -> None:
+    port = Port(lab, "dgram")
+    port.ping()
+    port.sock.close()
+    port.sandbox.ctl("restart").ok()
+    port.connect()
+    port.ping()
+
+
 def test_a_segment_of_no_flow_is_reset_but_a_reset_is_not(lab: Lab) -> None:
     port = Port(lab, "fd")
     for flags in ACK, FIN, RST:
