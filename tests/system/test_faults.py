@@ -22,8 +22,9 @@ from cryptography import x509
 from frames import GUEST, Port, sealed, udp
 from lab import DAEMONS, Guest, Lab, alive, plan, proc_fields, pss, wait_for
 from lab.waiting import PATIENCE
+from proxied import read_all
 from workload import (API, CLOSED, DOWNLOAD, PIECE, PLAIN, UPLOAD, Client, Traffic, World,
-                      descriptors, drain, own_processes)
+                      descriptors, own_processes)
 
 # A guest hears nothing of a dead netd until it sends, so a victim's clients give up soon.
 IMPATIENT = 1.0
@@ -154,7 +155,7 @@ def test_a_netd_that_lags_behind_policyds_death_passes_on_no_clean_end(world: Wo
                 os.kill(pids["netd"], signal.SIGCONT)
                 wait_for(lambda: not alive(pids["netd"]))
         with pytest.raises(ConnectionResetError):
-            drain(sock)
+            read_all(sock)
 
 
 @pytest.mark.parametrize("daemon", DAEMONS)
@@ -202,7 +203,7 @@ def test_without_descriptors_new_flows_are_refused_and_old_ones_go_on(world: Wor
         client.denied()
         client.guest.ctl("update", ["--policy", world.lab.file(world.policy())]).ok()
         flows[0].sendall(b"\0")
-        assert drain(flows[0])
+        assert read_all(flows[0])
     wait_for(client.works)
     assert client.guest.pids() == pids
 
@@ -297,7 +298,7 @@ def test_a_stepped_clock_renews_leaves_and_leaves_flows_and_pins_alone(
             assert (calendar.timegm(leaf.not_valid_before.timetuple()) < time.time() + step
                     < calendar.timegm(leaf.not_valid_after.timetuple()))
         flow.shutdown(socket.SHUT_WR)
-        assert drain(flow) == b"0"
+        assert read_all(flow) == b"0"
     client.do_all()
 
 

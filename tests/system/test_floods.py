@@ -23,8 +23,9 @@ from frames import GATEWAY, GUEST, Port, sealed, tcp, udp
 from lab import Guest, Lab, Sandbox, plan, proc_fields, wait_for
 from mocks import client_hello
 from policies import API, CLOSED, rule
-from proxied import head
-from workload import Client, Traffic, World, descriptors, drain
+from proxied import head, read_all
+from streams import counter
+from workload import Client, Traffic, World, descriptors
 
 MIB = 1 << 20
 SYN = 2
@@ -45,8 +46,7 @@ def cpu(pids: Iterable[int]) -> float:
 
 
 def stat(sandbox: Sandbox, name: str) -> int:
-    rows = sandbox.ctl("stats", ["--json"]).json()
-    return sum(int(row["value"]) for row in rows if row["name"] == name)
+    return counter(sandbox, name, role="")
 
 
 @contextlib.contextmanager
@@ -67,7 +67,7 @@ def flood(lab: Lab, sandbox: Sandbox, most: int) -> Iterator[None]:
 @contextlib.contextmanager
 def discarding(port: Port) -> Iterator[None]:
     """Reads what is sent to the guest, as a VMM would."""
-    reader = threading.Thread(target=lambda: drain(port.sock))
+    reader = threading.Thread(target=lambda: read_all(port.sock))
     port.sock.settimeout(None)
     reader.start()
     try:
@@ -286,7 +286,7 @@ def test_a_policy_of_ten_times_the_size_costs_no_more_for_each_request(lab: Lab,
         for _ in range(300):
             with guest.connect(plan.ORIGIN, 80) as sock:
                 sock.sendall(head(API, "GET / HTTP/1.0"))
-                assert drain(sock).endswith(b"ok\n")
+                assert read_all(sock).endswith(b"ok\n")
         costs.append((cpu(pids) - loaded) / 300)
         print(f"\n{count} {key}: {loaded * 1e3:.0f} ms to start, {costs[-1] * 1e6:.0f} us a "
               f"connection; peak {peak(guest) / MIB:.1f} MiB")
@@ -328,7 +328,7 @@ def test_the_largest_head_passes_and_one_byte_more_is_refused(lab: Lab, host: st
         with guest.connect_tls(host) as sock:
             sock.sendall((lines.ljust(size - 4, "b") + "\r\n\r\n").encode() * repeats)
             socket.socket.shutdown(sock, socket.SHUT_WR)
-            return drain(sock)
+            return read_all(sock)
 
     assert ask(HEAD_MAX).startswith(b"HTTP/1.1 200") and len(lab.origin.requests) == 1
     refusal = ask(HEAD_MAX + 1)

@@ -17,6 +17,7 @@ import dns.message
 from lab import Authority, Guest, Lab, Origin, Reply, Request, plan
 from lab.namespace import family
 from lab.waiting import PATIENCE
+from proxied import read_all
 
 KEY = "sk-real/0c4f+7e19 b2d85a36"
 PLACEHOLDER = "placeholder-for-the-load"
@@ -44,11 +45,6 @@ def processes() -> dict[int, str]:
 def own_processes() -> dict[int, str]:
     return {pid: os.path.basename(program) for pid, program in processes().items()
             if program.startswith(str(plan.PREFIX))}
-
-
-def drain(sock: socket.socket) -> bytes:
-    """Returns only at a clean end."""
-    return b"".join(iter(lambda: sock.recv(1 << 16), b""))
 
 
 class World:
@@ -108,7 +104,7 @@ class World:
 
     def _upload(self, sock: socket.socket) -> None:
         # A connection that was dialled and never used ends cleanly too.
-        if 0 < len(data := drain(sock)) < SIZE:
+        if 0 < len(data := read_all(sock)) < SIZE:
             self._wrong(f"an upload ended cleanly after {len(data)} bytes")
         sock.sendall(b"%d" % len(data))
 
@@ -169,14 +165,14 @@ class Client:
     def download(self, address: str) -> None:
         with self.connect(address, DOWNLOAD) as sock:
             sock.sendall(b"\0")
-            self._judge(f"a download from {address}", drain(sock))
+            self._judge(f"a download from {address}", read_all(sock))
 
     def upload(self) -> None:
         with self.connect(self.world.by_address, UPLOAD) as sock:
             for piece in self.world.pieces():
                 sock.sendall(piece)
             sock.shutdown(socket.SHUT_WR)
-            if (receipt := drain(sock)) != b"%d" % SIZE:
+            if (receipt := read_all(sock)) != b"%d" % SIZE:
                 self.world.wrongs.append(f"an upload's receipt ended cleanly as {receipt!r}")
 
     def request(self, name: str, port: int, path: str, token: str) -> socket.socket:
@@ -190,7 +186,7 @@ class Client:
 
     def stream(self, name: str, port: int, token: str = "none", path: str = "/stream") -> None:
         with self.request(name, port, path, token) as sock:
-            reply = drain(sock)
+            reply = read_all(sock)
         head, _, body = reply.partition(b"\r\n\r\n")
         if any(key.encode() in reply for key in self.world.keys):
             self.world.wrongs.append("the guest got the key")
