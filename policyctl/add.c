@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@
 #include "policyctl/draft.h"
 #include "policyctl/policyctl.h"
 
+#define RELEASE_MS 5000
 #define ATTACH_CHOICES "--stream PATH, --dgram PATH, --fd N or --netns PATH"
 
 enum {
@@ -207,8 +209,18 @@ static int enter_namespace(struct request *request, const struct draft *draft, A
 	return fd;
 }
 
+/* The name and the slot are taken until the monitor has gone, and the caller may try again. */
+static void await_release(int status, void *connection)
+{
+	struct pollfd monitor = { .fd = *(int *)connection };
+
+	if (status && shutdown(monitor.fd, SHUT_WR) == 0)
+		poll(&monitor, 1, RELEASE_MS);
+}
+
 int add_main(int argc, char **argv)
 {
+	static int connection; /* used at exit */
 	struct request request = { .slot = -1 };
 	AttachTo attach = ATTACH_TO__INIT;
 	AUTO_FD int link = -1;
@@ -218,6 +230,8 @@ int add_main(int argc, char **argv)
 	if (request.attachment == OPTION_FD)
 		link = inherit_link(&request, &attach);
 	AUTO(client_free) struct client *client = client_reserve(request.name, request.slot);
+	connection = fcntl(ipc_fd(client->ipc), F_DUPFD_CLOEXEC, 0);
+	on_exit(await_release, &connection);
 	AUTO(draft_free)
 	struct draft *draft = draft_new(client, &request.flags, request.audit_path);
 	if (request.attachment == OPTION_NETNS)

@@ -1,5 +1,6 @@
 #include "posternd/monitor/control.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
@@ -29,6 +30,9 @@ void client_free(struct client *client)
 
 	if (client->founder && monitor->phase == PHASE_STARTING)
 		monitor_end(monitor, false);
+	/* This copy closes at exit, which tells a founder that failed that its slot is free. */
+	if (client->founder && monitor->phase == PHASE_ENDING)
+		fcntl(ipc_fd(client->channel), F_DUPFD_CLOEXEC, 0);
 	changes_forget_requester(monitor, client->channel);
 	change_free(client->staged);
 	ipc_free(client->channel);
