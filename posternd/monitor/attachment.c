@@ -12,8 +12,10 @@
 #include "posternd/monitor/children.h"
 #include "posternd/monitor/owner.h"
 
+#define REST_MS 100
+
 struct attachment {
-	struct event *arrival;
+	struct event *arrival, *rest;
 };
 
 struct attachment *attachment_new(void)
@@ -80,11 +82,20 @@ static void on_arrival(int socket, UNUSED short what, void *arg)
 	int link = is_stream(monitor) ? accept_stream(monitor, socket)
 				      : accept_datagrams(monitor, socket);
 
-	if (link < 0)
+	/* The owner chose this socket, and can make it readable for ever. */
+	if (link < 0) {
+		event_del(monitor->attachment->arrival);
+		timer_arm(monitor->attachment->rest, REST_MS);
 		return;
+	}
 	monitor_keep(monitor, KEPT_LINK, &link);
 	attachment_send(monitor);
 	monitor_note_process(monitor, "a VMM attached");
+}
+
+static void on_rested(UNUSED int fd, UNUSED short what, void *arg)
+{
+	event_add(((const struct attachment *)arg)->arrival, NULL);
 }
 
 static void await_vmm(struct monitor *monitor)
@@ -112,6 +123,7 @@ void attachment_detached(struct monitor *monitor)
 void attachment_cut(struct monitor *monitor)
 {
 	event_drop(&monitor->attachment->arrival);
+	event_drop(&monitor->attachment->rest);
 	fd_close(&monitor->fds[KEPT_VMM_SOCKET]);
 	fd_close(&monitor->fds[KEPT_LINK]);
 	if (!monitor->attach || !*monitor->attach->path)
@@ -153,6 +165,8 @@ char *attachment_open(struct monitor *monitor)
 		evutil_make_socket_nonblocking(socket);
 		monitor->attachment->arrival = must(event_new(
 			monitor->base, socket, EV_READ | EV_PERSIST, on_arrival, monitor));
+		monitor->attachment->rest =
+			must(evtimer_new(monitor->base, on_rested, monitor->attachment));
 		await_vmm(monitor);
 	} else if (*monitor->attach->netns && monitor->phase == PHASE_STARTING) {
 		return open_in_namespace(monitor);

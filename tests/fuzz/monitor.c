@@ -60,16 +60,7 @@ WRAPS(waitpid);
 
 int __wrap_accept4(int listener, __SOCKADDR_ARG address, socklen_t *len, int flags)
 {
-	static int silent;
-	uint8_t byte;
-	ssize_t got = recv(listener, &byte, 1, MSG_DONTWAIT);
-
-	/* A real listener has no end, at which it would stay readable. */
-	if (!got && (silent = socket(AF_UNIX, SOCK_DGRAM, 0)) >= 0) {
-		dup2(silent, listener);
-		close(silent);
-	}
-	return got > 0 ? stage_socket(SOCK_STREAM) : -1;
+	return stage_take_call(listener) < 0 ? -1 : stage_socket(SOCK_STREAM);
 }
 
 int __wrap_getsockname(int fd, __SOCKADDR_ARG address, socklen_t *len)

@@ -79,11 +79,9 @@ static socklen_t name_peer(uint8_t byte, void *out)
 
 int __wrap_accept4(int listener, __SOCKADDR_ARG address, socklen_t *len, UNUSED int flags)
 {
-	uint8_t byte;
-	ssize_t got = recv(listener, &byte, 1, MSG_DONTWAIT);
+	int byte = stage_take_call(listener);
 
-	errno = got < 0 ? errno : EINVAL;
-	if (got <= 0)
+	if (byte < 0)
 		return -1;
 	*len = name_peer(byte, address.__sockaddr__);
 	return stage_socket(SOCK_STREAM);

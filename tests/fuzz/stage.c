@@ -257,6 +257,15 @@ static void on_socket_readable(int fd, UNUSED short what, void *event)
 	stage.busy = true;
 }
 
+int stage_take_call(int listener)
+{
+	static uint8_t space[BURST_SIZE];
+	ssize_t got = recv(listener, space, sizeof(space), MSG_DONTWAIT);
+
+	errno = got < 0 ? errno : EINVAL;
+	return got > 0 ? space[0] : -1;
+}
+
 struct reader stage_last_read(void)
 {
 	return reader_of(stage.last_read, stage.last_read_len);

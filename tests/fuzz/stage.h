@@ -68,6 +68,9 @@ void stage_grant(struct ipc *channel, uint64_t ticket, Protocol protocol);
 int stage_socket(int type);
 /* Writes to socket 0, and lets the daemon act. */
 void stage_write(struct reader bytes);
+/* Takes all that waits at `listener` for one connection. Returns its first byte, or -1 and errno.
+ */
+int stage_take_call(int listener);
 /* What was last read from any socket. */
 struct reader stage_last_read(void);
 /* A number that was not used before. It is revoked when the script ends. */
