@@ -73,7 +73,7 @@ def fuzz(target: str, work: Path, seconds: int) -> bool:
         status = subprocess.call(
             [program, f"-max_total_time={seconds}", "-max_len=2048",
              "-timeout=10", "-rss_limit_mb=4096", "-dict=words", "-print_coverage=1",
-             "-print_funcs=0", "corpus"],
+             "-print_funcs=0", "-len_control=20", "-entropic_scale_per_exec_time=1", "corpus"],
             cwd=work, stderr=log, stdout=log)
     text = (work / "log").read_text(errors="replace")
     if done := re.search(r"^Done (\d+) runs in (\d+)", text, re.M):
