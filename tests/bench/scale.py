@@ -19,8 +19,10 @@ from .stacks import (BY_ADDRESS, JUMBO, WITH_SECRET, Stack, allow_list, beside_i
 from .world import H1
 
 MEGABYTE = 1e6
-# Longer than any timer that traffic leaves running, such as the one that gives memory back.
+# Longer than it takes to give memory back.
 SETTLE_SECONDS = 12
+# A connection to an origin is kept so long, and closing it is not idleness.
+KEPT_SECONDS = 60
 IDLE_SECONDS = 5
 UPLOAD_BYTES = 10 * 10**9
 Timing = Callable[[], float]
@@ -181,6 +183,7 @@ def fleet(count: int) -> Row:
         time.sleep(SETTLE_SECONDS)
         yield memory("at rest after a request", 6, ours.megabytes_each())
 
+        time.sleep(KEPT_SECONDS)
         woken, spent = wake_ups(pids), cpu_seconds(pids)
         time.sleep(IDLE_SECONDS)
         yield fact(name, f"Wake-ups of {count:,} idle sandboxes in {IDLE_SECONDS} s", "count",
