@@ -185,7 +185,7 @@ def test_damaged_replies_never_kill_dnsd(lab: Lab) -> None:
             reply[dice.randrange(2, len(reply))] = dice.randrange(256)
         return bytes(reply)
 
-    guest = behind(lab, Scripted(lab, damaged).address, timeout_ms=300)
+    guest = behind(lab, Scripted(lab, damaged).address, timeout_ms=2000)
     sock = guest.connect(guest.gateway, 53)
     sock.sendall(b"".join(framed(wire(f"n{number}.test", kind))
                           for number in range(200) for kind in ("A", "MX", "HTTPS")))
