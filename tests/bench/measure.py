@@ -16,6 +16,9 @@ from .stacks import Builder, Stack
 SUBJECT = "postern"
 LIMIT = "kernel"
 ALL_CORES = os.sched_getaffinity(0)
+STALL_FACTOR = 1.5
+# Past this the best peer has stalled in every run, and is nothing to compare with.
+RATIO_MAX = 20
 FAULTS = (AssertionError, OSError, ValueError)
 
 
@@ -41,6 +44,11 @@ class Series:
     def median(self) -> float:
         return statistics.median(self.values)
 
+    @property
+    def stalled(self) -> bool:
+        """Of a rate: whether most runs fell far short of the fastest."""
+        return max(self.values) > STALL_FACTOR * self.median
+
 
 @dataclass
 class Target:
@@ -64,17 +72,22 @@ class Figure:
         return {name: series for name, series in self.series.items()
                 if name not in (SUBJECT, LIMIT) and not series.error}
 
+    def standing(self, peer: str) -> float:
+        """A peer that stalled is judged by its fastest run, so that a stall is no win."""
+        series = self.series[peer]
+        return max(series.values) if self.unit.endswith("/s") and series.stalled else series.median
+
     def best(self) -> Optional[str]:
         sign = 1 if self.unit.endswith("/s") else -1
-        ranked = sorted(self.peers(), key=lambda name: sign * self.series[name].median)
+        ranked = sorted(self.peers(), key=lambda name: sign * self.standing(name))
         return ranked[-1] if ranked else None
 
     def ratio(self) -> Optional[float]:
         if self.series[SUBJECT].error or not (best := self.best()):
             return None
-        ours, theirs = self.series[SUBJECT].median, self.series[best].median
+        ours, theirs = self.series[SUBJECT].median, self.standing(best)
         above, below = (ours, theirs) if self.unit.endswith("/s") else (theirs, ours)
-        return above / below if below else None
+        return above / below if above < RATIO_MAX * below else None
 
     def cpu_ratio(self) -> Optional[float]:
         """Against the peer that takes the least CPU, which need not be the fastest."""

@@ -55,12 +55,18 @@ def text(figure: Figure) -> str:
     return "\n".join([*lines, "  " + "; ".join(filter(None, summary))]).rstrip()
 
 
+def best_peer(figure: Figure, best: str) -> str:
+    series, standing = figure.series[best], figure.standing(best)
+    note = "" if standing == series.median else f", at best {number(standing)}"
+    return f"{best} {value(series)}{note}"
+
+
 def table_line(figure: Figure) -> str:
     ours, best = figure.series[SUBJECT], figure.best()
     others = [f"{name} {value(series)}" for name, series in figure.series.items()
               if name not in (SUBJECT, best)]
     cells = [f"`{figure.row}`", figure.title, figure.unit, value(ours), cost(ours),
-             f"{best} {value(figure.series[best])}" if best else "",
+             best_peer(figure, best) if best else "",
              cost(figure.series[best]) if best else "", times(figure.ratio()),
              times(figure.cpu_ratio()), goal(figure).replace("missed", "**missed**"),
              "; ".join(others)]

@@ -105,7 +105,7 @@ def churn(name: str, lab: Lab, _: Options) -> Iterator[Figure]:
 
 def count_upload(sock: socket.socket) -> None:
     with sock.makefile("rb") as stream:
-        size = int(dict(read_headers(stream))["Content-Length"])
+        size = int({name.lower(): value for name, value in read_headers(stream)}["content-length"])
         left, buffer = size, memoryview(bytearray(1 << 20))
         while left and (got := stream.readinto(buffer[:left])):
             left -= got
