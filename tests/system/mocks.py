@@ -73,14 +73,22 @@ class Channel:
         self._sending = threading.Lock()
         self._thread = threading.Thread(target=self._read, daemon=True)
         sock.settimeout(3600)
-        lab.callback(self.close)
+        lab.callback(self._free)
 
     def start(self) -> "Channel":
         self._thread.start()
         return self
 
     def close(self) -> None:
-        hang_up(self._sock)
+        with contextlib.suppress(OSError):
+            self._sock.shutdown(socket.SHUT_RDWR)
+
+    def _free(self) -> None:
+        """A reader that outlived the descriptor could wait on whatever gets its number next."""
+        self.close()
+        if self._thread.is_alive():
+            self._thread.join()
+        self._sock.close()
 
     def _read(self) -> None:
         data, fds = b"", []
