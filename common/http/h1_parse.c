@@ -8,8 +8,6 @@
  */
 #include "common/http/h1.h"
 
-#include <stdio.h>
-
 #define CONNECTION_OPTIONS_MAX 16
 
 /* What a head's hop-by-hop fields said. */
@@ -53,11 +51,7 @@ static enum h1_event malformed(struct h1_item *item, const char *reason)
 
 static enum h1_event too_large(struct h1_item *item, const char *what, size_t got, size_t max)
 {
-	static char reason[96];
-
-	snprintf(reason, sizeof(reason), "head exceeds maximum %s: got %zu, max %zu", what, got,
-		 max);
-	return refuse(item, 431, "head_too_large", reason);
+	return refuse(item, 431, "head_too_large", http_head_excess(what, got, max));
 }
 
 /* Up to `stop`, which is skipped. Fails if there is none. */

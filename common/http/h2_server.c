@@ -1,8 +1,6 @@
 /* HTTP/2 toward the guest, which it distrusts. */
 #include "common/http/h2.h"
 
-#include <stdio.h>
-
 /* The guest is near, so a short window is enough. */
 #define GUEST_WINDOW (512 * 1024)
 /* Each refusal is a record that back-pressure does not hold up. */
@@ -44,12 +42,11 @@ static void refuse(struct h2_stream *stream, const struct http_failure *failure)
 static void refuse_large_head(struct h2_stream *stream)
 {
 	const struct h2_session *session = stream->session;
-	bool by_size = session->block_size > HTTP_HEAD_MAX;
-	char why[96];
+	const char *why =
+		session->block_size > HTTP_HEAD_MAX
+			? http_head_excess("size", session->block_size, HTTP_HEAD_MAX)
+			: http_head_excess("fields", session->block_fields, HTTP_FIELDS_MAX);
 
-	snprintf(why, sizeof(why), "head exceeds maximum %s: got %zu, max %d",
-		 by_size ? "size" : "fields", by_size ? session->block_size : session->block_fields,
-		 by_size ? HTTP_HEAD_MAX : HTTP_FIELDS_MAX);
 	refuse(stream, HTTP_FAILURE(431, "head_too_large", why));
 }
 

@@ -1,6 +1,8 @@
 /* Checks and copies heads. Distrusts every byte of them. */
 #include "common/http/head.h"
 
+#include <stdio.h>
+
 #define LENGTH_DIGITS_MAX 18
 
 static uint8_t lower(uint8_t c)
@@ -167,6 +169,15 @@ size_t http_head_size(const struct http_head *head)
 	for (size_t i = 0; i < head->n_fields; i++)
 		size += head->fields[i].name.len + head->fields[i].value.len;
 	return size;
+}
+
+const char *http_head_excess(const char *what, size_t got, size_t max)
+{
+	static char reason[96];
+
+	snprintf(reason, sizeof(reason), "head exceeds maximum %s: got %zu, max %zu", what, got,
+		 max);
+	return reason;
 }
 
 /* `once` has a bit for each kind of special field that may appear. */

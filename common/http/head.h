@@ -75,6 +75,9 @@ bool http_text_is(struct reader text, const char *word);
 bool http_text_has(struct reader text, const char *word);
 bool http_same_text(struct reader a, struct reader b);
 
+/* Says that a head has too much "size" or too many "fields". The next call reuses the text. */
+const char *http_head_excess(const char *what, size_t got, size_t max);
+
 bool http_is_token_char(uint8_t c);
 struct reader http_trim(struct reader text);
 
