@@ -3,6 +3,7 @@ import contextlib
 import ipaddress
 import json
 import os
+import re
 import shlex
 import signal
 import socket
@@ -76,6 +77,13 @@ def stop(process: "subprocess.Popen[bytes]") -> None:
                 pipe.close()
 
 
+def session(pid: str) -> Optional[int]:
+    """None for a process that has ended."""
+    with contextlib.suppress(ProcessLookupError):
+        return os.getsid(int(pid))
+    return None
+
+
 def hang_up(sock: socket.socket) -> None:
     """Closes a socket, and wakes any thread that waits on it."""
     with contextlib.suppress(OSError):
@@ -131,13 +139,17 @@ class Namespace:
 
     def server(self, command: Command, port: int, address: str = "", *, udp: bool = False,
                **options: Any) -> "subprocess.Popen[bytes]":
-        """Starts a command, and waits until it listens. It sees no probing connection."""
+        """Starts a command, and waits until it listens. It sees no probing connection.
+
+        Only sockets of its own session count: another server may have the port on some address.
+        """
         process = self.start(command, **options)
         where = f"[{address}]" if ":" in address else address
 
         def listening() -> bool:
             assert process.poll() is None, f"{argv(command)} ended: status {process.returncode}"
-            return bool(self.run(["ss", "-Hlnu" if udp else "-Hlnt", f"src {where}:{port}"]).ok())
+            table = self.run(["ss", "-Hlnpu" if udp else "-Hlnpt", f"src {where}:{port}"]).ok()
+            return process.pid in map(session, re.findall(r"pid=(\d+)", table))
 
         wait_for(listening, f"{argv(command)[0]} to listen on {where}:{port}")
         return process

@@ -27,6 +27,13 @@ def test_the_host_trusts_nginx(lab: Lab, name: str, protocol: str) -> None:
     assert wait_for(lab.nginx.requests)[0]["sni"] == f"{name}.example.com"
 
 
+def test_a_slow_server_is_awaited_on_a_port_that_nginx_has_too(lab: Lab) -> None:
+    address = lab.name("slow.example.net")
+    serve = f"import socket; socket.create_server(('{address}', 443)).accept()"
+    lab.world.server(f'sleep 0.5; /usr/bin/python3 -c "{serve}"', 443)
+    assert lab.host.connect(address, 443).recv(1) == b""
+
+
 def test_nginx_stores_uploads_and_echoes(lab: Lab) -> None:
     lab.host.run("curl -fsS -T - https://www.example.com/upload/a", input="content").ok()
     assert (lab.nginx.root / "upload/a").read_text() == "content"
