@@ -62,7 +62,6 @@ def root(module_lab: Lab) -> Path:
     basic = base64.b64encode(f"me:{KEY}".encode()).decode()
     site = SITE.format(key=KEY, basic=basic, address=address, leaf=lab.ca.issue(HOST), root=folder)
     start_nginx(lab.world, "map_hash_bucket_size 128;" + site, address, 443)
-    # Over TCP, nginx now and then loses fcgiwrap's answer to a large push, and gives 502.
     lab.world.start(["fcgiwrap", "-s", f"unix:{folder}/git.sock"])
     wait_for((folder / "git.sock").exists, "fcgiwrap")
     (folder / "blob").write_bytes(BLOB)
@@ -115,13 +114,18 @@ def test_git_pushes_and_clones_with_a_token_in_basic(lab: Lab, root: Path, megab
     bare = root / "git" / "repo.git"
     lab.host.run(["git", "init", "-q", "--bare", "-b", "main", bare]).ok()
     lab.callback(shutil.rmtree, bare)
+    # Debian 12's git garbles some large pushes over HTTP/2, with nothing between it and nginx too.
     out = run(lab, f"""url=https://me:$KEY@{HOST}/git/repo.git
         git init -q -b main a; head -c {megabytes}M /dev/urandom > a/data
         git config --global core.compression 0; git config --global http.version {version}
-        git -C a add data; git -C a -c user.name=me -c user.email=me@example.com commit -qm data
-        git -C a push -q $url main; git clone -q $url b; cmp a/data b/data
+        git config --global user.name me; git config --global user.email me@example.com
+        git -C a add data; git -C a commit -qm data
+        git -C a -c http.version=HTTP/1.1 push -q $url main
+        git -C a commit -q --allow-empty -m more; git -C a push -q $url main
+        git clone -q $url b; cmp a/data b/data
         git -C b rev-parse HEAD""", timeout=600).ok()
     assert out == (bare / "refs/heads/main").read_text()
+    assert lab.host.run(["git", "-C", bare, "log", "--format=%s"]).ok() == "more\ndata\n"
 
 
 def test_pip_installs_from_a_private_index(lab: Lab, root: Path) -> None:
