@@ -13,6 +13,7 @@ from lab import Lab, Namespace, Sandbox, wait_for
 from .world import BULK_PORT, H1, H2, KEY, Site
 
 JUMBO = 65520
+SO_SNDBUFFORCE = 32
 BY_ADDRESS = "--net-rule allow@203.0.113.0/24,allow@[2001:db8:1::/64]"
 BY_NAME = f"--net-rule allow@*.{H1.domain},allow@*.{H2.domain}"
 WITH_SECRET = f"{BY_NAME} --secret KEY@*.{H1.domain},*.{H2.domain}"
@@ -165,13 +166,19 @@ def behind_qemu(lab: Lab, kind: str, path: Path, address: str, gateway: str, mtu
     guest.run(f"ip tuntap add eth0 mode tap; ip link set eth0 up mtu {mtu};"
               f"ip address add {address} dev eth0 nodad;"
               f"ip route replace default via {gateway} dev eth0").ok()
-    link = {"stream": f"addr.type=unix,addr.path={path},server=off",
-            "dgram": f"local.type=unix,local.path={path}.vm,remote.type=unix,remote.path={path}"}
-    guest.start(["qemu-system-x86_64", "-M", "none", "-nodefaults", "-display", "none",
-                 "-netdev", "tap,id=tap,ifname=eth0,script=no,downscript=no,vnet_hdr=off",
-                 "-netdev", f"{kind},id=link,{link[kind]}",
-                 "-netdev", "hubport,id=a,hubid=0,netdev=tap",
-                 "-netdev", "hubport,id=b,hubid=0,netdev=link"], stderr=subprocess.DEVNULL)
+    link = f"local.type=unix,local.path={path}.vm,remote.type=unix,remote.path={path}"
+    with socket.socket(socket.AF_UNIX) as sock:
+        if kind == "stream":
+            # QEMU's hub reorders frames after a write that was taken in part, and then aborts.
+            sock.setsockopt(socket.SOL_SOCKET, SO_SNDBUFFORCE, 16 << 20)
+            sock.connect(str(path))
+            link = f"addr.type=fd,addr.str={sock.fileno()},server=off"
+        guest.start(["qemu-system-x86_64", "-M", "none", "-nodefaults", "-display", "none",
+                     "-netdev", "tap,id=tap,ifname=eth0,script=no,downscript=no,vnet_hdr=off",
+                     "-netdev", f"{kind},id=link,{link}",
+                     "-netdev", "hubport,id=a,hubid=0,netdev=tap",
+                     "-netdev", "hubport,id=b,hubid=0,netdev=link"],
+                    pass_fds=[sock.fileno()], stderr=subprocess.DEVNULL)
     return guest
 
 
