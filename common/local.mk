@@ -3,6 +3,7 @@ libcommon_a_SOURCES = \
 	common/addr.c common/addr.h \
 	common/adopt.c common/adopt.h \
 	common/arena.c common/arena.h \
+	common/budget.c common/budget.h \
 	common/buf.c common/buf.h \
 	common/daemon.c common/daemon.h \
 	common/hostname.c common/hostname.h \

@@ -12,6 +12,7 @@
 #include "netd/dhcp.h"
 #include "netd/dns.h"
 #include "netd/neighbour.h"
+#include "netd/origin.h"
 #include "netd/output.h"
 #include "netd/tcp.h"
 
@@ -131,6 +132,8 @@ static int take_ip(struct netd *netd, const struct frame *frame, const struct et
 		return -EPERM;
 	neighbour_learn(netd, ether->ether_shost, &packet.source);
 	if (packet_is_fragment(&packet)) {
+		/* The last datagram that was put together is about to go. */
+		origins_write_out();
 		int err = fragments_add(&netd->fragments, &packet, now_ms());
 
 		if (err)

@@ -17,6 +17,7 @@ const struct jail_rule netd_jail[] = {
 	JAIL_ALLOW_IF(setsockopt, OPTION(IPPROTO_IP, IP_MTU_DISCOVER), "the guest's DF bit"),
 	JAIL_ALLOW_IF(setsockopt, OPTION(IPPROTO_IPV6, IPV6_MTU_DISCOVER), "the same for IPv6"),
 	JAIL_ALLOW_IF(setsockopt, OPTION(SOL_UDP, UDP_SEGMENT), "many datagrams in one write"),
+	JAIL_ALLOW_IF(getsockopt, OPTION(SOL_SOCKET, SO_MEMINFO), "the room in a stream"),
 	JAIL_ALLOW_IF(getsockopt, OPTION(IPPROTO_IP, IP_MTU), "the MTU for \"too big\""),
 	JAIL_ALLOW_IF(getsockopt, OPTION(IPPROTO_IPV6, IPV6_MTU), "the same for IPv6"),
 	{ 0 },

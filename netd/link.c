@@ -5,7 +5,10 @@
 #include "netd/link.h"
 
 #include <errno.h>
+#include <linux/sock_diag.h>
 #include <net/ethernet.h>
+#include <stdlib.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
@@ -20,7 +23,15 @@
 #define STREAM_FRAME_MAX (192 * 1024)
 /* Linux takes a write of this size to a Unix stream whole or not at all. */
 #define STREAM_WRITE_MAX (33 * 1024)
+/* A frame of this size is not worth copying in the hope of company. */
+#define STREAM_DIRECT (32 * 1024)
 #define FRAMES_PER_TURN 64
+/* A batch ends once it is this long, and the buffer has room for one more frame. */
+#define BATCH_BYTES (2048 * 1024)
+#define IN_SIZE roundup(BATCH_BYTES + PREFIX_SIZE + STREAM_FRAME_MAX, PAGE_MAX)
+#define PAGE_MAX (64 * 1024)
+/* The memory that a long batch touched goes back this much later. */
+#define TRIM_MS 1000
 #define QUEUE_BUSY (128 * 1024)
 #define QUEUE_MAX (4 * 1024 * 1024)
 /* The first datagram of vfkit, and of libkrun when it imitates vfkit. */
@@ -41,7 +52,7 @@ struct link {
 	int fd;
 	Attach__Framing framing;
 	bool configured, blocked, broken;
-	struct event *readable, *writable, *flush;
+	struct event *readable, *writable, *flush, *trim;
 	struct direction egress, ingress;
 	TAILQ_HEAD(, link_waiter) waiters;
 
@@ -127,10 +138,20 @@ static void note_failure(struct link *link)
 		break_link(link);
 }
 
+static void on_trim(UNUSED int fd, UNUSED short what, void *arg)
+{
+	const struct link *link = arg;
+
+	if (link->in_start == link->in_end)
+		madvise(link->in, IN_SIZE, MADV_DONTNEED);
+}
+
 static void deliver(struct link *link, struct reader bytes)
 {
 	struct virtio_net_hdr header = { 0 };
 
+	if (bytes.data + bytes.len > link->in + PAGE_MAX && !evtimer_pending(link->trim, NULL))
+		timer_arm(link->trim, TRIM_MS);
 	if (link_has_offloads(link))
 		reader_copy(&bytes, &header, sizeof(header));
 	counts_add(link->counts, COUNT_FRAMES_SENT, 1);
@@ -152,8 +173,10 @@ static void deliver(struct link *link, struct reader bytes)
 
 static void read_frames(struct link *link)
 {
-	for (int i = 0; i < FRAMES_PER_TURN && !link->egress.in_debt; i++) {
-		ssize_t got = read(link->fd, link->in, STREAM_FRAME_MAX);
+	size_t used = 0;
+
+	for (int i = 0; i < FRAMES_PER_TURN && used < BATCH_BYTES && !link->egress.in_debt; i++) {
+		ssize_t got = read(link->fd, link->in + used, STREAM_FRAME_MAX);
 
 		if (got < 0) {
 			note_failure(link);
@@ -164,8 +187,9 @@ static void read_frames(struct link *link)
 			note_failure(link);
 			return;
 		}
-		if (!reader_equals(reader_of(link->in, got), GREETING))
-			deliver(link, reader_of(link->in, got));
+		if (!reader_equals(reader_of(link->in + used, got), GREETING))
+			deliver(link, reader_of(link->in + used, got));
+		used += got;
 	}
 }
 
@@ -185,25 +209,35 @@ static size_t whole_frames(struct reader stream, size_t most)
 	return len;
 }
 
-/* Takes a part of a frame only if nothing else is there: the VMM may be waiting for the room. */
-static void fill_from_stream(struct link *link)
+static void take_from_stream(struct link *link, size_t most)
 {
-	size_t held = link->in_end - link->in_start;
-	uint8_t *space = link->in + held;
+	ssize_t got = recv(link->fd, link->in + link->in_end, most, 0);
 
-	memmove(link->in, link->in + link->in_start, held);
-	link->in_start = 0;
-	link->in_end = held;
-	ssize_t got = recv(link->fd, space, PREFIX_SIZE + STREAM_FRAME_MAX - held, MSG_PEEK);
-	if (got > 0) {
-		size_t whole = whole_frames(reader_of(link->in, held + got), SIZE_MAX);
-
-		got = recv(link->fd, space, whole ? whole - held : (size_t)got, 0);
-	}
 	if (got > 0)
 		link->in_end += got;
 	else if (!got || errno != EAGAIN)
 		break_link(link);
+}
+
+/* A read that empties the stream ends where a write did. Any other is carried on to a frame's end.
+ */
+static void fill_from_stream(struct link *link)
+{
+	link->in_end -= link->in_start;
+	memmove(link->in, link->in + link->in_start, link->in_end);
+	link->in_start = 0;
+	take_from_stream(link, BATCH_BYTES - link->in_end);
+	if (link->in_end < BATCH_BYTES)
+		return;
+	size_t whole = whole_frames(reader_of(link->in, link->in_end), SIZE_MAX);
+
+	if (link->in_end > whole && link->in_end < whole + PREFIX_SIZE)
+		take_from_stream(link, whole + PREFIX_SIZE - link->in_end);
+	struct reader cut = reader_of(link->in + whole, link->in_end - whole);
+	uint32_t len = reader_u32(&cut);
+
+	if (len > cut.len && len <= STREAM_FRAME_MAX)
+		take_from_stream(link, len - cut.len);
 }
 
 static void read_stream(struct link *link)
@@ -235,6 +269,7 @@ static void on_readable(UNUSED int fd, UNUSED short what, void *arg)
 		read_stream(link);
 	else
 		read_frames(link);
+	link->handlers->on_batch_end();
 	if (link->egress.in_debt)
 		event_del(link->readable);
 }
@@ -249,11 +284,34 @@ static void resume_reading(struct link *link)
 		event_active(link->readable, EV_READ, 0);
 }
 
+/* How much the stream surely takes whole. If that is nothing, it is not writable either. */
+static size_t stream_room(const struct link *link)
+{
+	uint32_t memory[SK_MEMINFO_VARS] = { 0 };
+
+	getsockopt(link->fd, SOL_SOCKET, SO_MEMINFO, memory, &(socklen_t){ sizeof(memory) });
+	size_t size = memory[SK_MEMINFO_SNDBUF];
+	size_t used = MIN(memory[SK_MEMINFO_WMEM_ALLOC], size);
+	/* The kernel counts its own overhead too. */
+	size_t room = (size - used) / 4 * 3;
+
+	if (room >= PREFIX_SIZE + FRAME_MAX)
+		return room;
+	return used > size / 4 ? 0 : STREAM_WRITE_MAX;
+}
+
 /* Each returns how much of the queue it is done with, or -1 and errno. */
 static ssize_t write_stream(struct link *link)
 {
-	if (!link->out_unsent)
-		link->out_unsent = whole_frames(buf_reader(&link->out), STREAM_WRITE_MAX);
+	if (!link->out_unsent) {
+		size_t room =
+			link->out.len > STREAM_WRITE_MAX ? stream_room(link) : STREAM_WRITE_MAX;
+
+		errno = EAGAIN;
+		if (!room)
+			return -1;
+		link->out_unsent = whole_frames(buf_reader(&link->out), room);
+	}
 	ssize_t sent = send(link->fd, link->out.data, link->out_unsent, MSG_NOSIGNAL);
 
 	link->out_unsent -= MAX(sent, 0);
@@ -306,30 +364,53 @@ static void on_flush(UNUSED int fd, UNUSED short what, void *arg)
 	wake_waiters(link);
 }
 
+static ssize_t write_parts(const struct link *link, struct reader first, struct reader head,
+			   struct reader body)
+{
+	const struct iovec parts[] = {
+		{ (void *)first.data, first.len },
+		{ (void *)head.data, head.len },
+		{ (void *)body.data, body.len },
+	};
+
+	return writev(link->fd, parts, COUNT(parts));
+}
+
 static void queue_frame(struct link *link, struct reader head, struct reader body)
 {
+	uint8_t prefix[PREFIX_SIZE];
+	size_t len = PREFIX_SIZE + head.len + body.len;
+	ssize_t sent = 0;
+
+	put_u32(prefix, head.len + body.len);
+	if (link->framing == ATTACH__FRAMING__STREAM && len >= STREAM_DIRECT && !link->out.len &&
+	    stream_room(link) >= len)
+		sent = write_parts(link, reader_of(prefix, PREFIX_SIZE), head, body);
+	if (sent == (ssize_t)len)
+		return;
 	if (link->out.len >= QUEUE_MAX) {
 		counts_add(link->counts, COUNT_OVERFLOWED, 1);
 		return;
 	}
 	if (!link->out.len)
 		event_active(link->flush, 0, 0);
-	buf_add_uint(&link->out, head.len + body.len, PREFIX_SIZE);
+	buf_add(&link->out, prefix, PREFIX_SIZE);
 	buf_add(&link->out, head.data, head.len);
 	buf_add(&link->out, body.data, body.len);
+	if (sent > 0) {
+		buf_consume(&link->out, sent);
+		link->out_unsent = link->out.len;
+	}
 }
 
 static void write_frame(struct link *link, const struct virtio_net_hdr *offload, struct reader head,
 			struct reader body)
 {
 	static const struct virtio_net_hdr none;
-	const struct iovec parts[] = {
-		{ (void *)(offload ? offload : &none), link_has_offloads(link) ? sizeof(none) : 0 },
-		{ (void *)head.data, head.len },
-		{ (void *)body.data, body.len },
-	};
+	struct reader first =
+		reader_of(offload ?: &none, link_has_offloads(link) ? sizeof(none) : 0);
 
-	if (writev(link->fd, parts, COUNT(parts)) < 0)
+	if (write_parts(link, first, head, body) < 0)
 		note_failure(link);
 }
 
@@ -375,9 +456,10 @@ struct link *link_new(struct event_base *base, struct counts *counts,
 		.arg = arg,
 		.fd = -1,
 		.flush = must(evtimer_new(base, on_flush, link)),
+		.trim = must(evtimer_new(base, on_trim, link)),
 		.egress.repaid = must(evtimer_new(base, on_egress_repaid, link)),
 		.ingress.repaid = must(evtimer_new(base, on_ingress_repaid, link)),
-		.in = xmalloc(PREFIX_SIZE + STREAM_FRAME_MAX),
+		.in = must(aligned_alloc(PAGE_MAX, IN_SIZE)),
 	};
 	TAILQ_INIT(&link->waiters);
 	return link;

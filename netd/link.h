@@ -17,6 +17,7 @@ struct frame {
 
 struct link_handlers {
 	void (*on_frame)(void *arg, const struct frame *frame);
+	void (*on_batch_end)(void); /* until this, the bytes of each frame stay where they are */
 	void (*on_lost)(void *arg); /* the VMM has gone; the link is detached already */
 };
 

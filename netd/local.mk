@@ -3,6 +3,7 @@ noinst_LIBRARIES += libnetd.a
 libnetd_a_SOURCES = \
 	netd/fragment.c netd/fragment.h \
 	netd/limiter.c netd/limiter.h \
+	netd/outbox.c netd/outbox.h \
 	netd/packet.c netd/packet.h
 
 pkglibexec_PROGRAMS += netd/netd
@@ -14,7 +15,6 @@ netd_netd_SOURCES = \
 	netd/flow.c netd/flow.h \
 	netd/input.c netd/input.h \
 	netd/jail.c \
-	netd/lanes.c netd/lanes.h \
 	netd/link.c netd/link.h \
 	netd/main.c \
 	netd/neighbour.c netd/neighbour.h \
@@ -28,10 +28,12 @@ netd_netd_SOURCES = \
 	netd/wire.c netd/wire.h
 netd_netd_LDADD = libnetd.a $(SLIRP_LIBS) $(COMMON_LIBS)
 
-netd_tests = tests/unit/net_fragment tests/unit/net_limiter tests/unit/net_packet
+netd_tests = tests/unit/net_fragment tests/unit/net_limiter tests/unit/net_outbox \
+	tests/unit/net_packet
 check_PROGRAMS += $(netd_tests)
 TESTS += $(netd_tests)
 NETD_TEST_LIBS = libunit.a libnetd.a $(COMMON_LIBS) $(CHECK_LIBS)
 tests_unit_net_fragment_LDADD = $(NETD_TEST_LIBS)
 tests_unit_net_limiter_LDADD = $(NETD_TEST_LIBS)
+tests_unit_net_outbox_LDADD = $(NETD_TEST_LIBS)
 tests_unit_net_packet_LDADD = $(NETD_TEST_LIBS)

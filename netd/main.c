@@ -5,6 +5,7 @@
 #include "netd/dns.h"
 #include "netd/input.h"
 #include "netd/neighbour.h"
+#include "netd/origin.h"
 #include "netd/stack.h"
 #include "netd/tcp.h"
 
@@ -130,7 +131,8 @@ static const struct ipc_route routes[] = {
 
 int main(void)
 {
-	static const struct link_handlers handlers = { input_frame, on_link_lost };
+	static const struct link_handlers handlers = { input_frame, origins_write_out,
+						       on_link_lost };
 	static struct netd netd;
 
 	daemon_start(&netd.daemon, event_base_new(), ROLE__NETD, netd_jail, routes, &netd);

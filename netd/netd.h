@@ -43,7 +43,6 @@ struct flows {
 /* What the guest can make netd hold, summed over all flows. */
 struct holdings {
 	size_t early_segments;
-	size_t lanes;
 	size_t datagram_bytes;
 	size_t refusals;
 };

@@ -3,11 +3,19 @@
 
 #include <errno.h>
 #include <sys/socket.h>
+#include <sys/uio.h>
 
 #include "common/timer.h"
 
 /* More than a socket pair holds. */
 #define UNREAD_MAX (16 * 1024 * 1024)
+
+/* What origin_write was last given, all of it for one origin. */
+static struct {
+	struct origin *origin;
+	struct iovec parts[256];
+	size_t count, len;
+} borrowed;
 
 static void on_ready(UNUSED int fd, short what, void *arg)
 {
@@ -39,6 +47,7 @@ void origin_free(struct origin *origin)
 {
 	if (!origin->wake)
 		return;
+	origins_write_out();
 	event_free(origin->on_readable);
 	event_free(origin->on_writable);
 	fd_close(&origin->fd);
@@ -69,48 +78,82 @@ void origin_watch(struct origin *origin, bool watched)
 		origin->failed = origin->ended = true;
 }
 
-ssize_t origin_read(struct origin *origin, void *data, size_t len)
+void origin_read(struct origin *origin, struct outbox *outbox, size_t most)
 {
-	ssize_t got = recv(origin->fd, data, len, 0);
+	AUTO(free) uint8_t *data = xmalloc(most);
+	ssize_t got = recv(origin->fd, data, most, 0);
 
-	if (got > 0 || (got < 0 && errno == EAGAIN))
-		return got;
-	origin->ended = true;
-	origin->failed |= got < 0;
-	return origin->failed ? -1 : 0;
+	if (got > 0) {
+		outbox_add(outbox, xreallocarray(MOVE(data), got, 1), got);
+	} else if (!got || errno != EAGAIN) {
+		origin->ended = true;
+		origin->failed |= got < 0;
+	}
 }
 
-static size_t write_some(struct origin *origin, const void *data, size_t len)
+static size_t write_some(struct origin *origin, const struct iovec *parts, size_t count, size_t len)
 {
 	if (origin->blocked)
 		return 0;
-	ssize_t sent = origin->failed ? 0 : send(origin->fd, data, len, MSG_NOSIGNAL);
+	ssize_t sent = origin->failed ? 0 : writev(origin->fd, parts, count);
 
 	origin->failed |= sent < 0 && errno != EAGAIN;
 	if (origin->failed) {
 		origin->discarded += len;
 		return len;
 	}
+	origin->streak += MAX(sent, 0);
 	if (sent < (ssize_t)len) {
+		origin->streak /= 2;
 		origin->blocked = true;
 		event_add(origin->on_writable, NULL);
 	}
 	return MAX(sent, 0);
 }
 
-void origin_write(struct origin *origin, const void *data, size_t len, bool later)
+void origins_write_out(void)
 {
-	size_t done = later || origin->backlog.len ? 0 : write_some(origin, data, len);
+	struct origin *origin = MOVE(borrowed.origin);
 
-	buf_add(&origin->backlog, (const uint8_t *)data + done, len - done);
+	if (!origin)
+		return;
+	size_t done = origin->backlog.len
+			      ? 0
+			      : write_some(origin, borrowed.parts, borrowed.count, borrowed.len);
+
+	for (size_t i = 0; i < borrowed.count; i++) {
+		struct reader part =
+			reader_of(borrowed.parts[i].iov_base, borrowed.parts[i].iov_len);
+
+		done -= reader_take(&part, MIN(done, part.len)).len;
+		buf_add(&origin->backlog, part.data, part.len);
+	}
+	borrowed.count = borrowed.len = 0;
+}
+
+void origin_write(struct origin *origin, struct reader bytes)
+{
+	if (borrowed.origin != origin || borrowed.count == COUNT(borrowed.parts))
+		origins_write_out();
+	borrowed.origin = origin;
+	borrowed.parts[borrowed.count++] = (struct iovec){ (void *)bytes.data, bytes.len };
+	borrowed.len += bytes.len;
+}
+
+size_t origin_unwritten(const struct origin *origin)
+{
+	return origin->backlog.len + (borrowed.origin == origin ? borrowed.len : 0);
 }
 
 void origin_flush(struct origin *origin)
 {
 	struct buf *backlog = &origin->backlog;
 
+	origins_write_out();
 	if (backlog->len)
-		buf_consume(backlog, write_some(origin, backlog->data, backlog->len));
+		buf_consume(backlog,
+			    write_some(origin, &(struct iovec){ backlog->data, backlog->len }, 1,
+				       backlog->len));
 	if (backlog->len)
 		return;
 	buf_free(backlog);

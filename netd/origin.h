@@ -3,7 +3,7 @@
 
 #include <event2/event.h>
 
-#include "common/buf.h"
+#include "netd/outbox.h"
 
 struct origin {
 	int fd;
@@ -11,6 +11,7 @@ struct origin {
 	struct event *wake; /* made active when there is something to do */
 	struct buf backlog; /* accepted, and not yet written */
 	size_t discarded;   /* accepted after a failure */
+	size_t streak;	    /* bytes written, halved whenever the socket is full */
 	bool watched, readable, blocked;
 	bool closing, closed; /* our half: asked for, and done */
 	bool ending, ended;   /* its half: the end has arrived, and has been read */
@@ -28,14 +29,18 @@ void origin_replace(struct origin *origin, int fd, int far_end);
 /* Whether to wake when it is readable. */
 void origin_watch(struct origin *origin, bool watched);
 
-/* Returns a count, 0 at a clean end, or -1: for now or, once `ended`, for good. */
-ssize_t origin_read(struct origin *origin, void *data, size_t len);
+/* Moves at most `most` bytes to the outbox, and sets `ended` if no more will come. */
+void origin_read(struct origin *origin, struct outbox *outbox, size_t most);
 
 /*
- * What the socket does not take, or with `later` all of it, joins the backlog, which the caller
- * bounds. After a failure it is discarded, so that the guest gets to read the reply.
+ * Borrows `bytes` until origins_write_out, so that those of many frames leave in one write. What
+ * the socket does not take then joins the backlog, which the caller bounds. After a failure it is
+ * discarded, so that the guest gets to read the reply.
  */
-void origin_write(struct origin *origin, const void *data, size_t len, bool later);
+void origin_write(struct origin *origin, struct reader bytes);
+void origins_write_out(void);
+/* How much is accepted and not yet written. */
+size_t origin_unwritten(const struct origin *origin);
 
 /* Writes the backlog and, if `closing`, the half-close behind it. */
 void origin_flush(struct origin *origin);

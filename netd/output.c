@@ -35,16 +35,19 @@ void output_frame(struct netd *netd, bool broadcast, uint16_t ethertype, struct 
 	link_send(netd->link, NULL, reader_of(head, sizeof(head)), body);
 }
 
+/* The payload is in two parts: a TCP `header`, which may be empty, and the rest. */
 static void send_packet(struct netd *netd, const struct packet *packet,
-			const struct virtio_net_hdr *offload)
+			const struct virtio_net_hdr *offload, struct reader header,
+			struct reader rest)
 {
 	bool ipv4 = addr_is_ipv4(&packet->destination);
-	uint8_t head[ETHER_HDR_LEN + PACKET_HEADER_MAX];
+	uint8_t head[ETHER_HDR_LEN + PACKET_HEADER_MAX + SEGMENT_HEADER_MAX];
 	size_t len = ETHER_HDR_LEN + packet_write_header(packet, head + ETHER_HDR_LEN);
 
 	write_ethernet(netd, packet->destination.bytes[ipv4 ? 12 : 0] == 0xff,
 		       ipv4 ? ETHERTYPE_IP : ETHERTYPE_IPV6, head);
-	link_send(netd->link, offload, reader_of(head, len), packet->payload);
+	memcpy(head + len, header.data, header.len);
+	link_send(netd->link, offload, reader_of(head, len + header.len), rest);
 }
 
 static void send_message(struct netd *netd, struct packet packet, uint8_t *message, size_t len)
@@ -57,14 +60,14 @@ static void send_message(struct netd *netd, struct packet packet, uint8_t *messa
 	if (len > PACKET_MAX - (ipv4 ? IPV4_HEADER_SIZE : 0))
 		return;
 	packet.id = netd->packet_id++;
-	packet_seal(&packet, message, len);
+	packet_seal(&packet, message, len, reader_of(NULL, 0));
 	if (len > room)
 		room = (room - (ipv4 ? 0 : IPV6_FRAGMENT_HEADER_SIZE)) & ~(size_t)7;
 	while (rest.len) {
 		packet.offset = len - rest.len;
 		packet.payload = reader_take(&rest, MIN(rest.len, room));
 		packet.more_fragments = rest.len;
-		send_packet(netd, &packet, NULL);
+		send_packet(netd, &packet, NULL, reader_of_text(""), packet.payload);
 	}
 }
 
@@ -95,10 +98,12 @@ void output_udp(struct netd *netd, const struct flow_key *key, uint8_t *data, si
 }
 
 static void send_segment(struct netd *netd, const struct flow_key *key,
-			 const struct segment *segment, uint8_t *data, size_t mss)
+			 const struct segment *segment, size_t mss)
 {
 	struct packet packet = packet_for(key, IPPROTO_TCP);
-	uint8_t *header = segment_write_header(segment, data);
+	uint8_t space[SEGMENT_HEADER_MAX];
+	uint8_t *header = segment_write_header(segment, space + sizeof(space));
+	size_t header_len = space + sizeof(space) - header;
 	struct virtio_net_hdr offload = {
 		.flags = VIRTIO_NET_HDR_F_NEEDS_CSUM,
 		.csum_start = ETHER_HDR_LEN + packet_header_size(&packet.source),
@@ -109,39 +114,35 @@ static void send_segment(struct netd *netd, const struct flow_key *key,
 		offload.gso_type = addr_is_ipv4(&packet.source) ? VIRTIO_NET_HDR_GSO_TCPV4
 								: VIRTIO_NET_HDR_GSO_TCPV6;
 		offload.gso_size = mss;
-		offload.hdr_len = offload.csum_start + (data - header);
+		offload.hdr_len = offload.csum_start + header_len;
 	}
 	/* A guest merges the segments that it receives only if these count up. */
 	packet.id = netd->packet_id++;
 	packet.offloaded = link_has_offloads(netd->link);
-	packet_seal(&packet, header, data - header + segment->data.len);
-	send_packet(netd, &packet, &offload);
+	packet_seal(&packet, header, header_len, segment->data);
+	send_packet(netd, &packet, &offload, reader_of(header, header_len), segment->data);
 }
 
-void output_tcp(struct netd *netd, const struct flow_key *key, struct segment segment,
-		uint8_t *data, size_t mss)
+void output_tcp(struct netd *netd, const struct flow_key *key, struct segment segment, size_t mss)
 {
+	size_t most = link_has_offloads(netd->link) ? output_frame_data(mss) : mss;
+
 	segment.source_port = key->remote.port;
 	segment.destination_port = key->guest.port;
-	/* Each header overwrites the end of the piece before, which has been sent. */
-	while (segment.data.len > mss && !link_has_offloads(netd->link)) {
+	while (segment.data.len > most) {
 		struct segment piece = segment;
 
 		piece.flags = TH_ACK;
-		piece.data.len = mss;
-		send_segment(netd, key, &piece, data, mss);
-		data += mss;
-		segment.seq += mss;
-		segment.data.len -= mss;
+		piece.data = reader_take(&segment.data, most);
+		send_segment(netd, key, &piece, mss);
+		segment.seq += most;
 	}
-	send_segment(netd, key, &segment, data, mss);
+	send_segment(netd, key, &segment, mss);
 }
 
 void output_tcp_control(struct netd *netd, const struct flow_key *key, struct segment segment)
 {
-	uint8_t header[SEGMENT_HEADER_MAX];
-
-	output_tcp(netd, key, segment, header + sizeof(header), 0);
+	output_tcp(netd, key, segment, 1);
 }
 
 /* The start of the packet that an error is about, which is enough to find its socket. */

@@ -16,9 +16,13 @@
 #define ICMP_CHECKSUM_AT 2
 #define WINDOW_SCALE_MAX 14
 
-typedef uint64_t lanes __attribute__((vector_size(16)));
+typedef uint64_t lanes __attribute__((vector_size(32)));
 
-uint16_t checksum_add(uint32_t sum, const void *data, size_t len)
+#ifdef __x86_64__
+__attribute__((target_clones("avx2", "default")))
+#endif
+uint16_t
+checksum_add(uint32_t sum, const void *data, size_t len)
 {
 	const uint8_t *next = data;
 	lanes low = { 0 }, high = { 0 };
@@ -30,7 +34,8 @@ uint16_t checksum_add(uint32_t sum, const void *data, size_t len)
 		low += (a & UINT32_MAX) + (b & UINT32_MAX);
 		high += (a >> 32) + (b >> 32);
 	}
-	uint64_t total = sum + low[0] + low[1] + high[0] + high[1];
+	uint64_t total =
+		sum + low[0] + low[1] + low[2] + low[3] + high[0] + high[1] + high[2] + high[3];
 	for (; len >= sizeof(word); next += sizeof(word), len -= sizeof(word)) {
 		memcpy(&word, next, sizeof(word));
 		total += word;
@@ -264,15 +269,15 @@ bool packet_verify(const struct packet *packet)
 	       UINT16_MAX;
 }
 
-void packet_seal(struct packet *packet, uint8_t *message, size_t len)
+void packet_seal(struct packet *packet, uint8_t *message, size_t len, struct reader tail)
 {
 	uint8_t *field = message + checksum_at(packet);
 
-	packet->payload = reader_of(message, len);
+	packet->payload = reader_of(tail.len ? NULL : message, len + tail.len);
 	uint16_t sum = pseudo_header_sum(packet);
 	if (!packet->offloaded) {
 		put_u16(field, 0);
-		sum = ~checksum_add(sum, message, len);
+		sum = ~checksum_add(checksum_add(sum, message, len), tail.data, tail.len);
 		if (!sum && packet->protocol == IPPROTO_UDP)
 			sum = UINT16_MAX;
 	}

@@ -70,8 +70,11 @@ bool packet_is_unfinished(const struct packet *packet);
 /* Whether the checksum of a TCP, UDP or ICMP payload is right. */
 bool packet_verify(const struct packet *packet);
 
-/* Makes `message` the packet's payload and sets its checksum; only begins it if offloaded. */
-void packet_seal(struct packet *packet, uint8_t *message, size_t len);
+/*
+ * Makes `message` the packet's payload and sets its checksum; only begins it if offloaded. Any
+ * `tail` counts as the rest of an even message, so that the payload then has only a length.
+ */
+void packet_seal(struct packet *packet, uint8_t *message, size_t len, struct reader tail);
 
 /* Adds to a one's complement sum in the machine's byte order. Only the last part may be odd. */
 uint16_t checksum_add(uint32_t sum, const void *data, size_t len);

@@ -3,9 +3,18 @@
 
 #include <netinet/tcp.h>
 
-/* Our window: how much of the guest's data may wait for the origin. */
-#define BACKLOG_MAX (128 * 1024)
-/* libslirp spends a 64 KiB buffer on each segment that comes early, however small. */
+#include "common/budget.h"
+#include "netd/output.h"
+
+/* How much may wait for the guest's acknowledgement. */
+#define FLIGHT_MAX (1024 * 1024)
+/* Our window, which is how much may wait for the origin, widens for as long as that keeps up. */
+#define WINDOW_MIN (128 * 1024)
+#define WINDOW_MAX (4 * 1024 * 1024)
+#define STREAK_PER_WINDOW 8
+/* Either of them, while the budget is tight. */
+#define TIGHT_MAX (16 * 1024)
+#define FRAMES_PER_READ 2
 #define FLOW_EARLY_MAX 128
 #define ALL_EARLY_MAX 2048
 #define EXCHANGES_BEFORE_DELAY 2
@@ -15,41 +24,103 @@
 /* A guest that writes on to a failed origin, and does not read, is reset after so much. */
 #define DISCARDED_MAX (16 * 1024 * 1024)
 
-static ssize_t on_read(void *owner, void *data, size_t len)
+static uint32_t window(const struct relay *relay)
+{
+	size_t earned = relay->origin.streak / STREAK_PER_WINDOW;
+
+	return budget_is_tight() ? TIGHT_MAX : MIN(MAX(earned, WINDOW_MIN), WINDOW_MAX);
+}
+
+/*
+ * The number after the last byte that may be sent now. libslirp would wait for room for one of its
+ * large segments, so it is given no more. A closed window gets one mark, with which it probes.
+ */
+static uint32_t send_edge(const struct relay *relay)
+{
+	uint32_t most = budget_is_tight() ? TIGHT_MAX : FLIGHT_MAX;
+
+	return relay->wire.acked + MAX(MIN(relay->wire.window, most), MARK_BYTES);
+}
+
+/* While an acknowledgement is sure to come, less than a segment is not worth sending. */
+static size_t room_after(const struct relay *relay, uint32_t seq)
+{
+	int32_t room = send_edge(relay) - seq;
+
+	return room >= (seq == relay->wire.acked ? 0 : relay->wire.mss) ? room : 0;
+}
+
+static uint32_t marks_due(const struct relay *relay)
+{
+	const struct outbox *outbox = &relay->outbox;
+	uint32_t edge = send_edge(relay);
+	uint32_t mark = outbox->end_mark;
+
+	if (seq_after(outbox->end, edge))
+		mark = room_after(relay, relay->wire.sent) ? outbox_mark(outbox, edge)
+							   : relay->given;
+	return seq_after(mark, relay->given) ? mark - relay->given : 0;
+}
+
+static bool is_end_due(const struct relay *relay)
+{
+	return relay->origin.ended && !relay->origin.failed &&
+	       relay->given == relay->outbox.end_mark;
+}
+
+static ssize_t on_read(void *owner, size_t most)
 {
 	struct relay *relay = owner;
-	size_t allowance = lanes_room(&relay->lanes, relay->filling);
-	ssize_t got = allowance ? origin_read(&relay->origin, data, MIN(len, allowance)) : -1;
+	size_t due = marks_due(relay);
+	size_t marks = MIN(due, most);
 
-	if (got >= 0)
-		lanes_took(&relay->lanes, relay->filling, got);
-	if (got <= 0)
-		return got;
-	relay->wire.flow->bytes_received += got;
+	if (!marks)
+		return is_end_due(relay) ? 0 : -1;
+	relay->given += marks;
 	if (relay->unanswered == 1 && relay->exchanges < EXCHANGES_BEFORE_DELAY)
 		relay->exchanges++;
 	relay->unanswered = 0;
-	return got;
+	return marks;
 }
 
 /* Once both halves have closed, libslirp drops what it has not written; so it is left nothing. */
-static void on_write(void *owner, const void *data, size_t len)
+static void on_write(void *owner, struct reader bytes, bool lasting)
 {
 	struct relay *relay = owner;
 
-	origin_write(&relay->origin, data, len, relay->more_follows);
-	relay->wire.flow->bytes_sent += len;
+	origin_write(&relay->origin, bytes);
+	if (!lasting)
+		origins_write_out();
+	relay->wire.flow->bytes_sent += bytes.len;
 }
 
 static uint32_t room_left(const struct relay *relay)
 {
-	return BACKLOG_MAX - MIN(relay->origin.backlog.len, BACKLOG_MAX);
+	size_t most = window(relay);
+	size_t waiting = origin_unwritten(&relay->origin);
+
+	return most - MIN(waiting, most);
 }
 
 static void forget_early(struct relay *relay)
 {
 	relay->wire.flow->netd->held.early_segments -= relay->early;
 	relay->early = 0;
+}
+
+static void send_marked(struct relay *relay, const struct segment *segment)
+{
+	struct wire *wire = &relay->wire;
+	uint32_t sent = wire->sent - wire->fin_sent;
+
+	for (uint32_t mark = segment->seq, end = mark + segment->data.len; mark != end;) {
+		struct stretch stretch = outbox_take(&relay->outbox, &mark, end);
+
+		wire_send_data(wire, stretch.seq, stretch.bytes, false);
+	}
+	wire->flow->bytes_received += wire->sent - wire->fin_sent - sent;
+	if (segment->flags & TH_FIN)
+		wire_send_data(wire, relay->outbox.end, reader_of(NULL, 0), true);
 }
 
 static void on_output(void *owner, const struct segment *segment)
@@ -68,7 +139,7 @@ static void on_output(void *owner, const struct segment *segment)
 	if (relay->early && !seq_after(relay->early_end, segment->ack))
 		forget_early(relay);
 	if (segment->data.len || segment->flags & TH_FIN) {
-		wire_send_data(&relay->wire, segment);
+		send_marked(relay, segment);
 		relay->ack_due = false;
 	} else if (repeated && relay->answering) {
 		/* The guest counts these to find a loss. */
@@ -78,33 +149,34 @@ static void on_output(void *owner, const struct segment *segment)
 	}
 }
 
-static void on_more_output(void *owner, const struct segment *segment)
+/* It counts marks, so this is more than it is ever given, unless it is none. */
+static uint16_t stack_window(const struct relay *relay)
 {
-	struct relay *relay = owner;
-
-	if (segment->flags & TH_RST)
-		relay->gave_up = true;
-	else if (segment->data.len || segment->flags & TH_FIN)
-		wire_send_data(&relay->wire, segment);
+	return relay->wire.window ? UINT16_MAX : 0;
 }
 
 static void wake(struct relay *relay)
 {
-	if (lanes_wake(&relay->lanes))
-		relay->stack_edge = relay->wire.received;
+	static const struct stack_handlers handlers = { on_read, on_write, on_output };
+
+	if (relay->stack)
+		return;
+	relay->stack = stack_new(&handlers, relay, relay->wire.received, relay->given,
+				 stack_window(relay));
+	relay->stack_edge = relay->wire.received;
 }
 
 void relay_start(struct relay *relay)
 {
-	static const struct stack_handlers first = { { on_read, on_write }, on_output };
-	static const struct stack_handlers more = { { on_read, on_write }, on_more_output };
-
-	lanes_init(&relay->lanes, &relay->wire, &first, &more, relay);
+	relay->outbox.end = relay->wire.sent;
+	relay->wire.room = window(relay);
 }
 
 void relay_stop(struct relay *relay)
 {
-	lanes_rest(&relay->lanes);
+	stack_free(MOVE(relay->stack));
+	outbox_drop(&relay->outbox, relay->outbox.end);
+	budget_count(&relay->counted, 0);
 	forget_early(relay);
 }
 
@@ -122,23 +194,24 @@ static bool admit_early(struct relay *relay, uint32_t end)
 }
 
 /*
- * Our window is wider than libslirp's, whose arithmetic wraps if data ever passes the edge that it
- * last announced. So it is made to announce a new one first.
+ * libslirp's arithmetic wraps if data ever passes the edge that it last announced, and our window
+ * is wider than its own. So it is made to announce a new one first.
  */
 static bool stack_has_room(struct relay *relay, uint32_t end)
 {
 	if (seq_after(end, relay->stack_edge))
-		stack_ask_ack(relay->lanes.first.stack, relay->wire.received);
+		stack_ask_ack(relay->stack, relay->wire.received);
 	return !seq_after(end, relay->stack_edge);
 }
 
 /* Returns whether the stack may have this data or FIN. */
-static bool admit(struct relay *relay, const struct segment *segment)
+static bool admit(struct relay *relay, const struct segment *segment, bool next)
 {
 	uint32_t end = segment->seq + segment->data.len;
 
 	if (seq_after(end, relay->fin_seen ? relay->fin_seq : relay->wire.edge) ||
-	    !stack_has_room(relay, end))
+	    (segment->data.len && budget_is_tight() && !room_left(relay)) ||
+	    !stack_has_room(relay, next ? segment->seq + 1 : end))
 		return false;
 	if (segment->flags & TH_FIN) {
 		if (relay->fin_seen ? end != relay->fin_seq : seq_after(relay->wire.expected, end))
@@ -161,9 +234,24 @@ static void note_request(struct relay *relay)
 	relay->unanswered = MIN(relay->unanswered + 1, 2);
 }
 
+static void tell(struct relay *relay, struct segment segment, bool next)
+{
+	struct wire *wire = &relay->wire;
+
+	segment.ack = outbox_mark(&relay->outbox, wire->acked);
+	segment.window = stack_window(relay);
+	relay->answering = true;
+	stack_input(relay->stack, &segment, next);
+	relay->answering = false;
+	wire_flush(wire);
+	outbox_drop(&relay->outbox, wire->acked);
+}
+
 bool relay_input(struct relay *relay, const struct segment *segment)
 {
 	struct wire *wire = &relay->wire;
+	uint32_t acked = wire->acked;
+	uint32_t room = wire->window;
 
 	if (seq_after(segment->ack, wire->sent)) {
 		wire_send_ack(wire);
@@ -176,60 +264,70 @@ bool relay_input(struct relay *relay, const struct segment *segment)
 	if (segment->data.len)
 		note_request(relay);
 	bool bare = !segment->data.len && !(segment->flags & TH_FIN);
-	bool admitted = !bare && admit(relay, segment);
-	relay->more_follows = segment->data.len == wire->mss && !(segment->flags & TH_PUSH);
-	relay->answering = true;
-	lanes_input(&relay->lanes, admitted ? segment : NULL);
-	relay->answering = false;
-	wire_flush(wire);
+	bool next = segment->seq == wire->expected && !relay->early;
+	bool admitted = !bare && admit(relay, segment, next);
+	/* The stack would take this for a sign of loss, since its own window stays the same. */
+	bool mere_update = wire->acked == acked && wire->window != room && wire->window && room;
+
+	if (admitted)
+		tell(relay, *segment, next);
+	else if (!mere_update)
+		tell(relay, (struct segment){ .seq = wire->expected, .flags = TH_ACK }, false);
 	/* A bare one with an old number is a keep-alive. */
 	if (bare ? seq_after(wire->expected, segment->seq) : !admitted)
 		wire_send_ack(wire);
 	return progress;
 }
 
-static bool can_read(struct relay *relay)
+/* A readable socket that cannot be read now is left out of the poll, until it can. */
+static void read_origin(struct relay *relay, bool may_send)
+{
+	struct origin *origin = &relay->origin;
+	size_t frames = FRAMES_PER_READ * output_frame_data(relay->wire.mss);
+	uint32_t start = relay->outbox.end;
+	size_t room = may_send && !origin->ended ? MIN(room_after(relay, start), frames) : 0;
+
+	origin_watch(origin, room);
+	if (!room)
+		return;
+	origin->readable = false;
+	origin_read(origin, &relay->outbox, room);
+	/* So that the FIN shares a frame with the last of the data. */
+	if (origin->ending && !origin->ended && relay->outbox.end - start < room)
+		origin_read(origin, &relay->outbox, MARK_BYTES);
+}
+
+static void send_onward(struct relay *relay)
 {
 	struct flow *flow = relay->wire.flow;
 
-	if ((relay->origin.ended && relay->origin.failed) ||
-	    !link_may_send(flow->netd->link, &flow->waiter))
-		return false;
-	wake(relay);
-	relay->filling = lanes_next(&relay->lanes);
-	return lanes_room(&relay->lanes, relay->filling) && stack_wants_data(relay->filling->stack);
-}
-
-/* A readable socket that cannot be read now is left out of the poll, until it can. */
-static void read_origin(struct relay *relay)
-{
-	struct origin *origin = &relay->origin;
-
-	if (!origin->readable)
+	if (!relay->origin.readable && !marks_due(relay) && !is_end_due(relay))
 		return;
-	if (!can_read(relay)) {
-		origin_watch(origin, false);
-		return;
+	bool may_send = link_may_send(flow->netd->link, &flow->waiter);
+
+	if (relay->origin.readable)
+		read_origin(relay, may_send);
+	while (may_send && (marks_due(relay) || is_end_due(relay))) {
+		wake(relay);
+		if (!stack_wants_data(relay->stack))
+			break;
+		stack_read(relay->stack);
 	}
-	origin->readable = false;
-	stack_read(relay->filling->stack);
-	/* So that the FIN shares a frame with the last of the data. */
-	if (origin->ending && !origin->ended)
-		stack_read(relay->filling->stack);
-	origin_watch(origin, true);
 }
 
 void relay_run(struct relay *relay)
 {
-	uint32_t room = room_left(relay);
+	struct wire *wire = &relay->wire;
 
 	origin_flush(&relay->origin);
-	if (room_left(relay) > room) {
-		wire_note_room(&relay->wire, relay->wire.received, room_left(relay));
+	if (wire->room < window(relay) / 2 && room_left(relay) > wire->room) {
+		wire_note_room(wire, wire->received, room_left(relay));
 		relay->ack_due = true;
 	}
-	read_origin(relay);
-	wire_flush(&relay->wire);
+	send_onward(relay);
+	wire_flush(wire);
+	relay->gave_up |=
+		budget_count(&relay->counted, relay->outbox.held + relay->origin.backlog.len);
 }
 
 /*
@@ -250,8 +348,8 @@ unsigned relay_ack_delay_ms(const struct relay *relay)
 
 void relay_send_ack(struct relay *relay)
 {
-	if (relay->lanes.first.stack && !relay_finished(relay))
-		stack_ask_ack(relay->lanes.first.stack, relay->wire.received);
+	if (relay->stack && !relay_finished(relay))
+		stack_ask_ack(relay->stack, relay->wire.received);
 	wire_flush(&relay->wire);
 	wire_send_news(&relay->wire);
 	relay->ack_due = false;
@@ -259,7 +357,7 @@ void relay_send_ack(struct relay *relay)
 
 bool relay_delivered(const struct relay *relay)
 {
-	return !seq_after(relay->lanes.taken, relay->wire.acked);
+	return !seq_after(relay->outbox.end, relay->wire.acked);
 }
 
 bool relay_in_flight(const struct relay *relay)
@@ -269,7 +367,8 @@ bool relay_in_flight(const struct relay *relay)
 
 void relay_tick(struct relay *relay)
 {
-	lanes_tick(&relay->lanes);
+	if (relay->stack)
+		stack_tick(relay->stack);
 	wire_flush(&relay->wire);
 }
 

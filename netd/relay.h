@@ -1,15 +1,19 @@
 /* Moves the bytes of an established TCP flow, through a stack that exists only while they move. */
 #pragma once
 
-#include "netd/lanes.h"
 #include "netd/origin.h"
+#include "netd/stack.h"
+#include "netd/wire.h"
 
 struct relay {
 	struct wire wire;
 	struct origin origin;
-	struct lanes lanes;
-	struct lane *filling;
-	uint32_t stack_edge; /* of the window that the stack last announced */
+	struct outbox outbox;
+	size_t counted; /* in the budget */
+
+	struct stack *stack;
+	uint32_t stack_edge; /* of the window that it last announced */
+	uint32_t given;	     /* the mark after those that it has read */
 
 	/* Segments that came ahead of a gap, and wait in the stack. */
 	unsigned early;
@@ -22,8 +26,7 @@ struct relay {
 	uint8_t unanswered; /* segments of data since the origin last spoke */
 	uint8_t exchanges;  /* of one segment and its reply, in a row */
 
-	bool more_follows; /* the segment being read is one of a run, to be written together */
-	bool answering;	   /* the stack is reading one of the guest's segments */
+	bool answering; /* the stack is reading one of the guest's segments */
 	bool gave_up;
 };
 

@@ -12,10 +12,11 @@
 #include <stdlib.h>
 
 #include "common/timer.h"
+#include "netd/overrides.h"
 
-#define SLIRP_MTU 65521
-/* Its largest segment. With any other size it rounds its buffers up. */
-#define SLIRP_MSS 32768
+/* In marks. Unless this is a power of two it rounds its buffers up. */
+#define SLIRP_MSS 2048
+#define SLIRP_MTU (SLIRP_MSS + IPV4_HEADER_SIZE + SEGMENT_HEADER_SIZE)
 #define SLIRP_TICK_NS 500000000
 #define HEADERS_SIZE (ETHER_HDR_LEN + IPV4_HEADER_SIZE + SEGMENT_HEADER_SIZE)
 #define DATA_MAX (PACKET_MAX - IPV4_HEADER_SIZE - SEGMENT_HEADER_SIZE)
@@ -29,7 +30,9 @@ struct stack {
 	const struct stack_handlers *handlers;
 	void *owner;
 	int64_t clock_ns;
-	uint32_t shift;	     /* from libslirp's sequence numbers to the guest's */
+	uint32_t shift;	     /* from libslirp's sequence numbers to marks */
+	uint32_t spared;     /* how many of the guest's bytes it has not seen */
+	struct reader next;  /* what the one byte that it is reading stands for */
 	int wanted, allowed; /* events */
 };
 
@@ -55,6 +58,7 @@ static ssize_t on_packet(const void *frame, size_t len, void *arg)
 		return len;
 	}
 	segment.seq += stack->shift;
+	segment.ack += stack->spared;
 	stack->handlers->output(stack->owner, &segment);
 	return len;
 }
@@ -94,9 +98,31 @@ static int on_ready(UNUSED int index, void *arg)
 	return stack->wanted & stack->allowed;
 }
 
-static Slirp *enter(const struct stack *stack)
+static ssize_t on_read(void *arg, void *data, size_t len)
 {
-	overrides_select(&stack->handlers->socket, stack->owner);
+	const struct stack *stack = arg;
+	ssize_t marks = stack->handlers->read(stack->owner, len);
+
+	memset(data, 0, MAX(marks, 0));
+	return marks;
+}
+
+static void on_write(void *arg, const void *data, size_t len)
+{
+	struct stack *stack = arg;
+	bool lasting = stack->next.len;
+	struct reader bytes = lasting ? stack->next : reader_of(data, len);
+
+	stack->spared += bytes.len - len;
+	stack->next.len = 0;
+	stack->handlers->write(stack->owner, bytes, lasting);
+}
+
+static Slirp *enter(struct stack *stack)
+{
+	static const struct stack_socket socket = { on_read, on_write };
+
+	overrides_select(&socket, stack);
 	return stack->slirp;
 }
 
@@ -125,16 +151,16 @@ void stack_tick(struct stack *stack)
 	run(stack, 0);
 }
 
-void stack_input(struct stack *stack, const struct segment *segment)
+void stack_input(struct stack *stack, const struct segment *segment, bool next)
 {
 	static uint8_t frame[HEADERS_SIZE + DATA_MAX];
-	size_t len = MIN(segment->data.len, DATA_MAX);
+	size_t len = MIN(segment->data.len, next ? 1 : DATA_MAX);
 	struct packet packet = { .source = addr_from_ipv4(guest_address),
 				 .destination = addr_from_ipv4(remote_address),
 				 .protocol = IPPROTO_TCP };
 	struct segment plain = { .source_port = PORT,
 				 .destination_port = PORT,
-				 .seq = segment->seq,
+				 .seq = segment->seq - stack->spared,
 				 .ack = segment->ack - stack->shift,
 				 .flags = segment->flags,
 				 .window = segment->window };
@@ -142,21 +168,20 @@ void stack_input(struct stack *stack, const struct segment *segment)
 
 	if (len)
 		memcpy(frame + HEADERS_SIZE, segment->data.data, len);
-	packet_seal(&packet, header, SEGMENT_HEADER_SIZE + len);
+	packet_seal(&packet, header, SEGMENT_HEADER_SIZE + len, reader_of(NULL, 0));
 	packet_write_header(&packet, put_u16(frame + 2 * ETHER_ADDR_LEN, ETHERTYPE_IP));
+	if (next)
+		stack->next = segment->data;
 	slirp_input(enter(stack), frame, HEADERS_SIZE + len);
-}
-
-void stack_skip(struct stack *stack, uint32_t len)
-{
-	stack->shift += len;
+	stack->next.len = 0;
 }
 
 /* TCP answers a segment outside its window with an acknowledgement. */
 void stack_ask_ack(struct stack *stack, uint32_t guest_seq)
 {
 	stack_input(stack,
-		    &(struct segment){ .seq = guest_seq + FAR_OUTSIDE_WINDOW, .flags = TH_ACK });
+		    &(struct segment){ .seq = guest_seq + FAR_OUTSIDE_WINDOW, .flags = TH_ACK },
+		    false);
 }
 
 /* An unsolicited ARP reply, without which it would hold its packets back. */
@@ -169,7 +194,7 @@ static void introduce_guest(const struct stack *stack)
 }
 
 struct stack *stack_new(const struct stack_handlers *handlers, void *owner, uint32_t guest_seq,
-			uint32_t own_seq, uint16_t window)
+			uint32_t mark, uint16_t window)
 {
 	static const SlirpCb callbacks = { .send_packet = on_packet,
 					   .guest_error = ignore_error,
@@ -181,24 +206,26 @@ struct stack *stack_new(const struct stack_handlers *handlers, void *owner, uint
 		.version = 4,
 		.in_enabled = true,
 		.if_mtu = SLIRP_MTU,
-		.if_mru = SLIRP_MSS + IPV4_HEADER_SIZE + SEGMENT_HEADER_SIZE,
+		.if_mru = SLIRP_MTU,
 		.disable_dns = true,
 		.disable_dhcp = true,
 	};
 	struct stack *stack = NEW(struct stack);
 
-	*stack = (struct stack){ .handlers = handlers, .owner = owner, .shift = own_seq };
+	*stack = (struct stack){ .handlers = handlers, .owner = owner, .shift = mark };
 	stack->slirp = must(slirp_new(&config, &callbacks, stack));
 	heap.stacks++;
 	heap.peak = MAX(heap.peak, heap.stacks);
 
 	introduce_guest(stack);
 	stack_input(stack,
-		    &(struct segment){ .seq = guest_seq - 1, .flags = TH_SYN, .window = window });
+		    &(struct segment){ .seq = guest_seq - 1, .flags = TH_SYN, .window = window },
+		    false);
 	run(stack, SLIRP_POLL_OUT);
 	stack_input(stack,
 		    &(struct segment){
-			    .seq = guest_seq, .ack = own_seq, .flags = TH_ACK, .window = window });
+			    .seq = guest_seq, .ack = mark, .flags = TH_ACK, .window = window },
+		    false);
 	return stack;
 }
 

@@ -7,31 +7,35 @@
 
 #include <event2/event.h>
 
-#include "netd/overrides.h"
 #include "netd/packet.h"
 
 struct stack;
 
 /* Called from inside the functions below. None may call back into the stack. */
 struct stack_handlers {
-	struct stack_socket socket;
+	/* Returns a count of marks, at most `most`; 0 at a clean end, or -1 for "not now". */
+	ssize_t (*read)(void *owner, size_t most);
+	/* Takes it all. `lasting` bytes are those of the caller's own segment. */
+	void (*write)(void *owner, struct reader bytes, bool lasting);
+	/* Its sequence number and its data are in marks; see outbox.h. */
 	void (*output)(void *owner, const struct segment *segment);
 };
 
 /* Called once. Memory that stacks gave up returns to the system soon after. */
 void stacks_init(struct event_base *base);
 
-/* The next sequence numbers from the guest and to it, and the guest's window. */
+/* The next sequence number from the guest, the next mark to it, and the guest's window. */
 struct stack *stack_new(const struct stack_handlers *handlers, void *owner, uint32_t guest_seq,
-			uint32_t own_seq, uint16_t window);
+			uint32_t mark, uint16_t window);
 /* Sends nothing. Accepts NULL. */
 void stack_free(struct stack *stack);
 
-/* Ports and options are ignored, and windows are unscaled. */
-void stack_input(struct stack *stack, const struct segment *segment);
-
-/* For a stack that holds nothing: its next byte is that much further on in the guest's stream. */
-void stack_skip(struct stack *stack, uint32_t len);
+/*
+ * Ports and options are ignored, and windows are unscaled. If the data is `next` in the stream,
+ * with none waiting behind it, libslirp gets only its first byte, and the socket gets all of it
+ * when libslirp writes that.
+ */
+void stack_input(struct stack *stack, const struct segment *segment, bool next);
 
 /* Makes it output its acknowledgement number and window, and changes nothing else. */
 void stack_ask_ack(struct stack *stack, uint32_t guest_seq);

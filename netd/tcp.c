@@ -108,7 +108,7 @@ static void run_open(struct tcp *tcp, bool waited)
 		relay_send_ack(relay);
 	if (relay_finished(relay))
 		drain(tcp);
-	else if (relay->lanes.first.stack)
+	else if (relay->stack)
 		start_ticking(tcp);
 }
 

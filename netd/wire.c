@@ -6,17 +6,12 @@
 
 #include "netd/output.h"
 
-/* A window is never a single segment, whose acknowledgement the guest would delay. */
-#define MSS_MAX (WIRE_FRAME_MAX / 2)
 #define MSS_MIN 88
 #define MSS_DEFAULT 536
-#define OWN_SCALE 1
+#define OWN_SCALE 7
 
-/* Data on its way to becoming one frame. It is empty between calls into a stack. */
-static struct {
-	struct segment segment;
-	uint8_t bytes[SEGMENT_HEADER_MAX + WIRE_FRAME_MAX];
-} joined;
+/* Data on its way to the guest. It is empty between calls into a stack. */
+static struct segment joined;
 
 static uint16_t link_mss(const struct wire *wire)
 {
@@ -40,7 +35,7 @@ void wire_take_syn(struct wire *wire, const struct segment *syn)
 {
 	uint16_t mss = syn->mss ? MAX(syn->mss, MSS_MIN) : MSS_DEFAULT;
 
-	wire->mss = MIN(MIN(mss, link_mss(wire)), MSS_MAX);
+	wire->mss = MIN(MIN(mss, link_mss(wire)), OUTPUT_DATA_MAX);
 	wire->scaled = syn->scaled;
 	wire->guest_scale = syn->scale;
 	wire->window = syn->window;
@@ -67,6 +62,7 @@ void wire_note_room(struct wire *wire, uint32_t received, uint32_t room)
 		received + MIN(room, (uint32_t)UINT16_MAX << (wire->scaled ? OWN_SCALE : 0));
 
 	wire->received = received;
+	wire->room = room;
 	if (seq_after(edge, wire->edge))
 		wire->edge = edge;
 }
@@ -83,28 +79,25 @@ static struct segment stamped(struct wire *wire, struct segment segment)
 
 void wire_flush(struct wire *wire)
 {
-	if (!joined.segment.flags)
+	if (!joined.flags)
 		return;
-	output_tcp(wire->flow->netd, &wire->flow->key, stamped(wire, joined.segment),
-		   joined.bytes + SEGMENT_HEADER_MAX, wire->mss);
-	joined.segment = (struct segment){ 0 };
+	output_tcp(wire->flow->netd, &wire->flow->key, stamped(wire, joined), wire->mss);
+	joined = (struct segment){ 0 };
 }
 
-void wire_send_data(struct wire *wire, const struct segment *segment)
+void wire_send_data(struct wire *wire, uint32_t seq, struct reader data, bool fin)
 {
-	struct segment *whole = &joined.segment;
-	uint32_t end = segment->seq + segment->data.len + !!(segment->flags & TH_FIN);
+	uint32_t end = seq + data.len + fin;
 
-	if (segment->seq != (uint32_t)(whole->seq + whole->data.len) ||
-	    whole->data.len + segment->data.len > WIRE_FRAME_MAX)
+	if (seq != (uint32_t)(joined.seq + joined.data.len) ||
+	    (data.len && (uintptr_t)data.data != (uintptr_t)joined.data.data + joined.data.len))
 		wire_flush(wire);
-	if (!whole->flags)
-		whole->seq = segment->seq;
-	memcpy(joined.bytes + SEGMENT_HEADER_MAX + whole->data.len, segment->data.data,
-	       segment->data.len);
-	whole->data.len += segment->data.len;
-	whole->flags |= segment->flags;
-	wire->fin_sent |= segment->flags & TH_FIN;
+	if (joined.flags)
+		joined.data.len += data.len;
+	else
+		joined = (struct segment){ .seq = seq, .data = data };
+	joined.flags |= TH_PUSH | (fin ? TH_FIN : 0);
+	wire->fin_sent |= fin;
 	if (seq_after(end, wire->sent))
 		wire->sent = end;
 }

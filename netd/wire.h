@@ -6,9 +6,6 @@
 
 #include "netd/flow.h"
 
-/* The most data that fits one frame of either family, and so the window that a stack is given. */
-#define WIRE_FRAME_MAX 65472
-
 struct wire {
 	struct flow *flow;
 	uint16_t mss;
@@ -22,6 +19,7 @@ struct wire {
 
 	/* From the guest. */
 	uint32_t received, edge; /* what the stack last acknowledged, and has room up to */
+	uint32_t room;		 /* as last noted; the edge never moves back for it */
 	uint32_t expected;	 /* its next, as far as we can tell before the stack says so */
 	uint32_t told_received, told_edge;
 };
@@ -36,8 +34,8 @@ bool wire_take_ack(struct wire *wire, const struct segment *segment);
 /* Notes what the stack acknowledges, and how much more it has room for. */
 void wire_note_room(struct wire *wire, uint32_t received, uint32_t room);
 
-/* Joins the stack's data into large frames. wire_flush must follow before any other call. */
-void wire_send_data(struct wire *wire, const struct segment *segment);
+/* Joins data, and a FIN, into large frames. It is borrowed until wire_flush, which must follow. */
+void wire_send_data(struct wire *wire, uint32_t seq, struct reader data, bool fin);
 void wire_flush(struct wire *wire);
 
 /* Our SYN, or with `answer` our SYN-ACK. */

@@ -1,6 +1,6 @@
 noinst_LIBRARIES += libhttp.a
 libhttp_a_SOURCES = \
-	common/http/budget.c common/http/budget.h \
+	common/http/budget.h \
 	common/http/codec.h \
 	common/http/connection.c \
 	common/http/h1.h \

@@ -380,10 +380,7 @@ static void replay(struct wire *wire)
 
 static void settle(struct wire *wire)
 {
-	size_t before = wire->counted;
-
-	budget_count(&wire->counted, wire->in.len + wire->out.len);
-	if (wire->counted > before && budget_is_spent())
+	if (budget_count(&wire->counted, wire->in.len + wire->out.len))
 		fail(wire, "the sandbox holds too much unread data");
 	else if (wire->write_error && (wire->eof || wire->write_error == EPROTO))
 		fail(wire, strerror(wire->write_error));

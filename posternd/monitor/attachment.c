@@ -13,6 +13,8 @@
 #include "posternd/monitor/owner.h"
 
 #define REST_MS 100
+/* As far as the host allows: the usual size holds only three large frames. */
+#define SEND_BUFFER_SIZE (512 * 1024)
 
 struct attachment {
 	struct event *arrival, *rest;
@@ -88,6 +90,7 @@ static void on_arrival(int socket, UNUSED short what, void *arg)
 		timer_arm(monitor->attachment->rest, REST_MS);
 		return;
 	}
+	setsockopt(link, SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER_SIZE }, sizeof(int));
 	monitor_keep(monitor, KEPT_LINK, &link);
 	attachment_send(monitor);
 	monitor_note_process(monitor, "a VMM attached");

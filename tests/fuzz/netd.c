@@ -107,7 +107,7 @@ static void send_transport(uint8_t letter, struct reader rest)
 	if (message.len <
 	    (packet.protocol == IPPROTO_TCP ? SEGMENT_HEADER_SIZE : DATAGRAM_HEADER_SIZE))
 		return;
-	packet_seal(&packet, message.data, message.len);
+	packet_seal(&packet, message.data, message.len, reader_of(NULL, 0));
 	send_packet(&packet);
 }
 
@@ -131,7 +131,7 @@ static void send_segment(struct segment segment, struct reader data)
 	reader_copy(&data, at, segment.data.len);
 	uint8_t *header = segment_write_header(&segment, at);
 	next.packet.protocol = IPPROTO_TCP;
-	packet_seal(&next.packet, header, at + segment.data.len - header);
+	packet_seal(&next.packet, header, at + segment.data.len - header, reader_of(NULL, 0));
 	send_packet(&next.packet);
 }
 

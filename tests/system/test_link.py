@@ -258,7 +258,7 @@ def test_the_guests_mss_is_kept_and_a_repeated_syn_loses_nothing(lab: Lab) -> No
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_wide_window_is_filled_and_each_loss_in_it_is_mended(lab: Lab, seed: int) -> None:
-    """The guest acknowledges only what it has to, so that libslirp's 64 KiB do not suffice."""
+    """The guest acknowledges only what it has to, so that 64 KiB in flight do not suffice."""
     flow, dice = Handmade(lab, options=b"\2\4\5\xb4\1\3\3\4"), random.Random(seed)
     data, first = noise(2 * MB), flow.ack
     losses = sorted(dice.sample(range(len(data) // 2, len(data)), 3))

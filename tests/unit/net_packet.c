@@ -50,7 +50,7 @@ static void make_sample(uint64_t *seed, struct sample *out)
 
 	uint8_t *header = segment_write_header(&out->segment, data);
 	size_t len = data - header + out->segment.data.len;
-	packet_seal(&out->packet, header, len);
+	packet_seal(&out->packet, header, len, reader_of(NULL, 0));
 	out->len = packet_write_header(&out->packet, out->bytes);
 	memcpy(out->bytes + out->len, header, len);
 	out->len += len;
@@ -161,10 +161,10 @@ START_TEST(an_unfinished_checksum_is_told_from_a_finished_one)
 	uint8_t message[DATAGRAM_HEADER_SIZE + 1] = { [DATAGRAM_HEADER_SIZE] = 1 };
 	struct packet packet = { .source = { { 0xfd, 1 } }, .protocol = IPPROTO_UDP };
 
-	packet_seal(&packet, message, sizeof(message));
+	packet_seal(&packet, message, sizeof(message), reader_of(NULL, 0));
 	ck_assert(!packet_is_unfinished(&packet));
 	packet.offloaded = true;
-	packet_seal(&packet, message, sizeof(message));
+	packet_seal(&packet, message, sizeof(message), reader_of(NULL, 0));
 	ck_assert(packet_is_unfinished(&packet));
 }
 END_TEST
