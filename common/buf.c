@@ -46,6 +46,18 @@ void buf_add(struct buf *buf, const void *data, size_t len)
 	buf->len += len;
 }
 
+void buf_add_parts(struct buf *buf, const struct iovec *parts, size_t start, size_t end)
+{
+	for (size_t at = 0; start < end; at += parts++->iov_len) {
+		size_t stop = MIN(end, at + parts->iov_len);
+
+		if (stop <= start)
+			continue;
+		buf_add(buf, (const uint8_t *)parts->iov_base + (start - at), stop - start);
+		start = stop;
+	}
+}
+
 void buf_add_text(struct buf *buf, const char *text)
 {
 	buf_add(buf, text, strlen(text));

@@ -1,6 +1,8 @@
 /* A contiguous, growing byte queue: append at the back, consume at the front. */
 #pragma once
 
+#include <sys/uio.h>
+
 #include "common/reader.h"
 #include "common/util.h"
 
@@ -19,6 +21,8 @@ void buf_free(struct buf *buf);
 /* Room for `len` bytes at the back; add to buf->len what was written there. */
 uint8_t *buf_reserve(struct buf *buf, size_t len);
 void buf_add(struct buf *buf, const void *data, size_t len);
+/* Of the bytes in `parts`, those from `start` to `end`. */
+void buf_add_parts(struct buf *buf, const struct iovec *parts, size_t start, size_t end);
 void buf_add_text(struct buf *buf, const char *text);
 void buf_add_decimal(struct buf *buf, uint64_t value);
 /* The low `width` bytes of `value`, big-endian. */
@@ -42,4 +46,17 @@ const char *buf_text(struct buf *buf);
 static inline struct reader buf_reader(const struct buf *buf)
 {
 	return reader_of(buf->data, buf->len);
+}
+
+/* Big-endian. Each returns the next place to write. */
+static inline uint8_t *put_u16(uint8_t *out, uint16_t value)
+{
+	out[0] = value >> 8;
+	out[1] = value;
+	return out + 2;
+}
+
+static inline uint8_t *put_u32(uint8_t *out, uint32_t value)
+{
+	return put_u16(put_u16(out, value >> 16), value);
 }

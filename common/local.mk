@@ -9,6 +9,7 @@ libcommon_a_SOURCES = \
 	common/hostname.c common/hostname.h \
 	common/ipc/answer.c common/ipc/answer.h \
 	common/ipc/ipc.c common/ipc/ipc.h \
+	common/ipc/trunk.c common/ipc/trunk.h \
 	common/jail/jail.c common/jail/jail.h \
 	common/jail/spawn.c \
 	common/own_addrs.c common/own_addrs.h \

@@ -22,6 +22,7 @@ static void forward(struct netd *netd, const struct flow_key *key, struct reader
 int dns_input(struct netd *netd, const struct flow_key *key, struct reader query)
 {
 	struct dns *dns = &netd->dns;
+	NeedLink need = NEED_LINK__INIT;
 
 	if (dns->waiting.len + ipc_backlog(dns->channel) >= WAITING_MAX)
 		return -ENOBUFS;
@@ -29,8 +30,9 @@ int dns_input(struct netd *netd, const struct flow_key *key, struct reader query
 		forward(netd, key, query);
 		return 0;
 	}
+	need.peer = ROLE__DNSD;
 	if (!dns->waiting.len)
-		ipc_send(netd->daemon.policyd, &((NeedLink)NEED_LINK__INIT).base);
+		ipc_send(netd->daemon.policyd, &need.base);
 	buf_add(&dns->waiting, key, sizeof(*key));
 	buf_add_uint(&dns->waiting, query.len, 2);
 	buf_add(&dns->waiting, query.data, query.len);
@@ -64,20 +66,16 @@ static void on_close(void *arg, UNUSED const char *why)
 	ipc_free(MOVE(netd->dns.channel));
 }
 
-int dns_on_link(struct ipc_message *message)
+void dns_connect(struct netd *netd, int fd)
 {
 	static const struct ipc_route routes[] = {
 		{ &dns_datagram__descriptor, FROM_DNSD, on_answer },
 		{ 0 },
 	};
-	struct netd *netd = message->arg;
 	struct dns *dns = &netd->dns;
 
-	if (message->fds[0] < 0)
-		return -EBADMSG;
 	ipc_free(dns->channel);
-	dns->channel = ipc_new(netd->daemon.base, fd_move(&message->fds[0]), ROLE__DNSD, routes,
-			       on_close, netd);
+	dns->channel = ipc_new(netd->daemon.base, fd, ROLE__DNSD, routes, on_close, netd);
 	for (struct reader waiting = buf_reader(&dns->waiting); waiting.len;) {
 		struct flow_key key;
 
@@ -85,5 +83,4 @@ int dns_on_link(struct ipc_message *message)
 		forward(netd, &key, reader_vec16(&waiting));
 	}
 	buf_free(&dns->waiting);
-	return 0;
 }

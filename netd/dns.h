@@ -7,4 +7,5 @@
 int dns_input(struct netd *netd, const struct flow_key *key, struct reader query);
 
 /* The handler for Link. */
-int dns_on_link(struct ipc_message *message);
+/* Takes `fd`, a new channel to dnsd. */
+void dns_connect(struct netd *netd, int fd);

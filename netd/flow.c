@@ -154,7 +154,9 @@ int flow_on_grant(struct ipc_message *message)
 	const Grant *grant = message->body;
 	struct flow *flow = find_number(&netd->flows.by_ticket, grant->ticket);
 
-	if (!grant->error && (message->fds[0] < 0 || flow_find_id(netd, grant->id)))
+	if (!grant->error &&
+	    (grant->to_tlsd != (message->fds[0] < 0) || flow_find_id(netd, grant->id) ||
+	     (grant->to_tlsd && flow && flow->key.protocol != PROTOCOL__TCP)))
 		return -EBADMSG;
 	if (!flow) {
 		if (!grant->error)

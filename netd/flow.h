@@ -17,7 +17,7 @@ struct flow_key {
 struct flow;
 
 struct flow_kind {
-	/* Takes `fd`. */
+	/* Takes `fd`, which is -1 for a TCP flow that goes to tlsd. */
 	void (*granted)(struct flow *flow, int fd);
 	void (*refused)(struct flow *flow, int error);
 	/* Ends the flow as a failure, on both sides, and frees it. */

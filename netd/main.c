@@ -118,6 +118,19 @@ static int on_inbound(struct ipc_message *message)
 	return 0;
 }
 
+static int on_link(struct ipc_message *message)
+{
+	struct netd *netd = message->arg;
+
+	if (message->fds[0] < 0)
+		return -EBADMSG;
+	if (((const Link *)message->body)->peer == ROLE__TLSD)
+		trunk_connect(netd->tlsd, fd_move(&message->fds[0]));
+	else
+		dns_connect(netd, fd_move(&message->fds[0]));
+	return 0;
+}
+
 static const struct ipc_route routes[] = {
 	{ &attach__descriptor, FROM_MONITOR, on_attach },
 	{ &netd_config__descriptor, FROM_POLICYD, on_config },
@@ -125,7 +138,7 @@ static const struct ipc_route routes[] = {
 	{ &revoke__descriptor, FROM_POLICYD, flow_on_revoke },
 	{ &handover__descriptor, FROM_POLICYD, tcp_on_handover },
 	{ &inbound_flow__descriptor, FROM_POLICYD, on_inbound },
-	{ &link__descriptor, FROM_POLICYD, dns_on_link },
+	{ &link__descriptor, FROM_POLICYD, on_link },
 	{ 0 },
 };
 
@@ -139,6 +152,7 @@ int main(void)
 	stacks_init(netd.daemon.base);
 	counts_init(&netd.counts, &netd.daemon);
 	flows_init(&netd);
+	netd.tlsd = trunk_new(&netd.daemon, ROLE__TLSD);
 	neighbour_init(&netd);
 	netd.link = link_new(netd.daemon.base, &netd.counts, &handlers, &netd);
 

@@ -7,6 +7,7 @@
 #include <net/ethernet.h>
 
 #include "common/buf.h"
+#include "common/ipc/trunk.h"
 #include "common/table.h"
 #include "netd/fragment.h"
 #include "netd/link.h"
@@ -62,6 +63,7 @@ struct netd {
 	struct flows flows;
 	struct holdings held;
 	struct dns dns;
+	struct trunk *tlsd;
 	struct event *advertise;
 	uint32_t packet_id;
 };

@@ -7,13 +7,10 @@
 
 #include "common/timer.h"
 
-/* More than a socket pair holds. */
-#define UNREAD_MAX (16 * 1024 * 1024)
-
 /* What origin_write was last given, all of it for one origin. */
 static struct {
 	struct origin *origin;
-	struct iovec parts[256];
+	struct iovec parts[IPC_PARTS_MAX];
 	size_t count, len;
 } borrowed;
 
@@ -42,25 +39,56 @@ void origin_open(struct origin *origin, int fd, struct event *wake)
 	origin_watch(origin, true);
 }
 
+static void on_strand(void *arg)
+{
+	struct origin *origin = arg;
+	AUTO_BUF struct buf space = { 0 };
+	struct reader bytes = strand_read(origin->strand, &space);
+
+	if (bytes.len) {
+		outbox_add(&origin->outbox, memcpy(xmalloc(bytes.len), bytes.data, bytes.len),
+			   bytes.len);
+		origin->replied = true;
+		buf_free(&origin->unread);
+	}
+	origin->failed |= origin->strand->failed;
+	origin->ended = origin->strand->ended || origin->strand->failed;
+	origin->blocked = false;
+	event_active(origin->wake, 0, 0);
+}
+
+void origin_join(struct origin *origin, struct trunk *tlsd, uint64_t id, struct event *wake)
+{
+	origin->fd = -1;
+	origin->wake = wake;
+	origin->strand = strand_new(tlsd, id, on_strand, origin);
+}
+
 /* policyd's copy would keep a closed descriptor in epoll, so the events go first. */
 void origin_free(struct origin *origin)
 {
 	if (!origin->wake)
 		return;
 	origins_write_out();
-	event_free(origin->on_readable);
-	event_free(origin->on_writable);
+	if (origin->strand)
+		strand_close(origin->strand);
+	event_drop(&origin->on_readable);
+	event_drop(&origin->on_writable);
 	fd_close(&origin->fd);
 	buf_free(&origin->backlog);
+	buf_free(&origin->unread);
 }
 
-void origin_replace(struct origin *origin, int fd, int far_end)
+void origin_replace(struct origin *origin, int fd, uint64_t written)
 {
-	struct origin next = { .closing = origin->closing, .failed = origin->failed };
+	struct origin next = { .closing = origin->closing, .outbox = origin->outbox };
 	struct event *wake = origin->wake;
-	int err = buf_read_all(&next.backlog, far_end, UNREAD_MAX);
+	struct reader unread = buf_reader(&origin->unread);
 
-	next.failed |= err && err != -EAGAIN;
+	reader_take(&unread, written - (origin->written - unread.len));
+	next.failed = next.ended =
+		unread.failed || origin->replied || origin->failed || origin->ended;
+	buf_add(&next.backlog, unread.data, unread.len);
 	buf_add(&next.backlog, origin->backlog.data, origin->backlog.len);
 	origin_free(origin);
 	*origin = next;
@@ -69,7 +97,7 @@ void origin_replace(struct origin *origin, int fd, int far_end)
 
 void origin_watch(struct origin *origin, bool watched)
 {
-	if (watched == origin->watched)
+	if (origin->strand || watched == origin->watched)
 		return;
 	origin->watched = watched;
 	if (!watched)
@@ -78,37 +106,68 @@ void origin_watch(struct origin *origin, bool watched)
 		origin->failed = origin->ended = true;
 }
 
-void origin_read(struct origin *origin, struct outbox *outbox, size_t most)
+void origin_read(struct origin *origin, size_t most)
 {
 	AUTO(free) uint8_t *data = xmalloc(most);
 	ssize_t got = recv(origin->fd, data, most, 0);
 
 	if (got > 0) {
-		outbox_add(outbox, xreallocarray(MOVE(data), got, 1), got);
+		outbox_add(&origin->outbox, xreallocarray(MOVE(data), got, 1), got);
 	} else if (!got || errno != EAGAIN) {
 		origin->ended = true;
 		origin->failed |= got < 0;
 	}
 }
 
+void origin_note_sent(struct origin *origin, size_t len)
+{
+	if (origin->strand)
+		strand_consume(origin->strand, len);
+}
+
+static void keep_unread(struct origin *origin, const struct iovec *parts, size_t len)
+{
+	origin->written += len;
+	buf_add_parts(&origin->unread, parts, 0, len);
+	buf_consume(&origin->unread,
+		    origin->unread.len - MIN(origin->unread.len, STRAND_WINDOW_MAX));
+}
+
+/* Returns how much was taken, or less than zero for a failure. */
+static ssize_t send_parts(struct origin *origin, const struct iovec *parts, size_t count,
+			  size_t len)
+{
+	if (origin->strand) {
+		ssize_t sent = strand_write(origin->strand, parts, len);
+
+		if (sent > 0 && !origin->replied)
+			keep_unread(origin, parts, sent);
+		return sent;
+	}
+	ssize_t sent = writev(origin->fd, parts, count);
+
+	return sent < 0 && errno == EAGAIN ? 0 : sent;
+}
+
 static size_t write_some(struct origin *origin, const struct iovec *parts, size_t count, size_t len)
 {
 	if (origin->blocked)
 		return 0;
-	ssize_t sent = origin->failed ? 0 : writev(origin->fd, parts, count);
+	ssize_t sent = origin->failed ? 0 : send_parts(origin, parts, count, len);
 
-	origin->failed |= sent < 0 && errno != EAGAIN;
+	origin->failed |= sent < 0;
 	if (origin->failed) {
 		origin->discarded += len;
 		return len;
 	}
-	origin->streak += MAX(sent, 0);
+	origin->streak += sent;
 	if (sent < (ssize_t)len) {
 		origin->streak /= 2;
 		origin->blocked = true;
-		event_add(origin->on_writable, NULL);
+		if (!origin->strand)
+			event_add(origin->on_writable, NULL);
 	}
-	return MAX(sent, 0);
+	return sent;
 }
 
 void origins_write_out(void)
@@ -121,13 +180,7 @@ void origins_write_out(void)
 			      ? 0
 			      : write_some(origin, borrowed.parts, borrowed.count, borrowed.len);
 
-	for (size_t i = 0; i < borrowed.count; i++) {
-		struct reader part =
-			reader_of(borrowed.parts[i].iov_base, borrowed.parts[i].iov_len);
-
-		done -= reader_take(&part, MIN(done, part.len)).len;
-		buf_add(&origin->backlog, part.data, part.len);
-	}
+	buf_add_parts(&origin->backlog, borrowed.parts, done, borrowed.len);
 	borrowed.count = borrowed.len = 0;
 }
 
@@ -157,8 +210,9 @@ void origin_flush(struct origin *origin)
 	if (backlog->len)
 		return;
 	buf_free(backlog);
-	if (origin->closing && !origin->closed) {
+	if (!origin->closing || origin->closed)
+		return;
+	if (!origin->strand)
 		origin->failed = origin->failed || shutdown(origin->fd, SHUT_WR) < 0;
-		origin->closed = true;
-	}
+	origin->closed = !origin->strand || origin->failed || strand_end(origin->strand);
 }

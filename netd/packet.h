@@ -3,7 +3,7 @@
 #pragma once
 
 #include "common/addr.h"
-#include "common/reader.h"
+#include "common/buf.h"
 
 #define IPV4_HEADER_SIZE 20
 #define IPV6_HEADER_SIZE 40
@@ -78,16 +78,3 @@ void packet_seal(struct packet *packet, uint8_t *message, size_t len, struct rea
 
 /* Adds to a one's complement sum in the machine's byte order. Only the last part may be odd. */
 uint16_t checksum_add(uint32_t sum, const void *data, size_t len);
-
-/* Big-endian. Each returns the next place to write. */
-static inline uint8_t *put_u16(uint8_t *out, uint16_t value)
-{
-	out[0] = value >> 8;
-	out[1] = value;
-	return out + 2;
-}
-
-static inline uint8_t *put_u32(uint8_t *out, uint32_t value)
-{
-	return put_u16(put_u16(out, value >> 16), value);
-}

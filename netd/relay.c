@@ -52,7 +52,7 @@ static size_t room_after(const struct relay *relay, uint32_t seq)
 
 static uint32_t marks_due(const struct relay *relay)
 {
-	const struct outbox *outbox = &relay->outbox;
+	const struct outbox *outbox = &relay->origin.outbox;
 	uint32_t edge = send_edge(relay);
 	uint32_t mark = outbox->end_mark;
 
@@ -65,7 +65,7 @@ static uint32_t marks_due(const struct relay *relay)
 static bool is_end_due(const struct relay *relay)
 {
 	return relay->origin.ended && !relay->origin.failed &&
-	       relay->given == relay->outbox.end_mark;
+	       relay->given == relay->origin.outbox.end_mark;
 }
 
 static ssize_t on_read(void *owner, size_t most)
@@ -114,13 +114,16 @@ static void send_marked(struct relay *relay, const struct segment *segment)
 	uint32_t sent = wire->sent - wire->fin_sent;
 
 	for (uint32_t mark = segment->seq, end = mark + segment->data.len; mark != end;) {
-		struct stretch stretch = outbox_take(&relay->outbox, &mark, end);
+		struct stretch stretch = outbox_take(&relay->origin.outbox, &mark, end);
 
 		wire_send_data(wire, stretch.seq, stretch.bytes, false);
 	}
-	wire->flow->bytes_received += wire->sent - wire->fin_sent - sent;
+	uint32_t fresh = wire->sent - wire->fin_sent - sent;
+
+	wire->flow->bytes_received += fresh;
+	origin_note_sent(&relay->origin, fresh);
 	if (segment->flags & TH_FIN)
-		wire_send_data(wire, relay->outbox.end, reader_of(NULL, 0), true);
+		wire_send_data(wire, relay->origin.outbox.end, reader_of(NULL, 0), true);
 }
 
 static void on_output(void *owner, const struct segment *segment)
@@ -168,14 +171,14 @@ static void wake(struct relay *relay)
 
 void relay_start(struct relay *relay)
 {
-	relay->outbox.end = relay->wire.sent;
+	relay->origin.outbox.end = relay->wire.sent;
 	relay->wire.room = window(relay);
 }
 
 void relay_stop(struct relay *relay)
 {
 	stack_free(MOVE(relay->stack));
-	outbox_drop(&relay->outbox, relay->outbox.end);
+	outbox_drop(&relay->origin.outbox, relay->origin.outbox.end);
 	budget_count(&relay->counted, 0);
 	forget_early(relay);
 }
@@ -238,13 +241,13 @@ static void tell(struct relay *relay, struct segment segment, bool next)
 {
 	struct wire *wire = &relay->wire;
 
-	segment.ack = outbox_mark(&relay->outbox, wire->acked);
+	segment.ack = outbox_mark(&relay->origin.outbox, wire->acked);
 	segment.window = stack_window(relay);
 	relay->answering = true;
 	stack_input(relay->stack, &segment, next);
 	relay->answering = false;
 	wire_flush(wire);
-	outbox_drop(&relay->outbox, wire->acked);
+	outbox_drop(&relay->origin.outbox, wire->acked);
 }
 
 bool relay_input(struct relay *relay, const struct segment *segment)
@@ -284,17 +287,17 @@ static void read_origin(struct relay *relay, bool may_send)
 {
 	struct origin *origin = &relay->origin;
 	size_t frames = FRAMES_PER_READ * output_frame_data(relay->wire.mss);
-	uint32_t start = relay->outbox.end;
+	uint32_t start = relay->origin.outbox.end;
 	size_t room = may_send && !origin->ended ? MIN(room_after(relay, start), frames) : 0;
 
 	origin_watch(origin, room);
 	if (!room)
 		return;
 	origin->readable = false;
-	origin_read(origin, &relay->outbox, room);
+	origin_read(origin, room);
 	/* So that the FIN shares a frame with the last of the data. */
-	if (origin->ending && !origin->ended && relay->outbox.end - start < room)
-		origin_read(origin, &relay->outbox, MARK_BYTES);
+	if (origin->ending && !origin->ended && relay->origin.outbox.end - start < room)
+		origin_read(origin, MARK_BYTES);
 }
 
 static void send_onward(struct relay *relay)
@@ -326,8 +329,9 @@ void relay_run(struct relay *relay)
 	}
 	send_onward(relay);
 	wire_flush(wire);
-	relay->gave_up |=
-		budget_count(&relay->counted, relay->outbox.held + relay->origin.backlog.len);
+	relay->gave_up |= budget_count(&relay->counted, relay->origin.outbox.held +
+								relay->origin.backlog.len +
+								relay->origin.unread.len);
 }
 
 /*
@@ -357,7 +361,7 @@ void relay_send_ack(struct relay *relay)
 
 bool relay_delivered(const struct relay *relay)
 {
-	return !seq_after(relay->outbox.end, relay->wire.acked);
+	return !seq_after(relay->origin.outbox.end, relay->wire.acked);
 }
 
 bool relay_in_flight(const struct relay *relay)

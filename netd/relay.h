@@ -8,7 +8,6 @@
 struct relay {
 	struct wire wire;
 	struct origin origin;
-	struct outbox outbox;
 	size_t counted; /* in the budget */
 
 	struct stack *stack;

@@ -172,7 +172,10 @@ static void on_granted(struct flow *flow, int fd)
 	struct tcp *tcp = tcp_of(flow);
 
 	tcp->state = OPEN;
-	origin_open(&tcp->relay.origin, fd, tcp->turn);
+	if (fd < 0)
+		origin_join(&tcp->relay.origin, flow->netd->tlsd, flow->number, tcp->turn);
+	else
+		origin_open(&tcp->relay.origin, fd, tcp->turn);
 	relay_start(&tcp->relay);
 	wire_send_syn(&tcp->relay.wire, true);
 }
@@ -320,10 +323,9 @@ int tcp_on_handover(struct ipc_message *message)
 
 	if (!flow)
 		return 0;
-	if (flow->kind != &kind || flow->far_end < 0 || message->fds[0] < 0)
+	if (flow->kind != &kind || !tcp_of(flow)->relay.origin.strand || message->fds[0] < 0)
 		return -EBADMSG;
-	origin_replace(&tcp_of(flow)->relay.origin, fd_move(&message->fds[0]), flow->far_end);
-	fd_close(&flow->far_end);
+	origin_replace(&tcp_of(flow)->relay.origin, fd_move(&message->fds[0]), handover->written);
 	event_active(tcp_of(flow)->turn, 0, 0);
 	return 0;
 }

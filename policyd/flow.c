@@ -52,7 +52,7 @@ static void send_stream(struct grant *grant, Role role, int fd)
 	stream.address = addr_to_wire(&grant->to.addr);
 	stream.port = grant->to.port;
 	grant->holders |= 1U << role;
-	ipc_send_fds(peer_need(grant->policyd, role), &stream.base, &fd, 1);
+	ipc_send_fds(peer_need(grant->policyd, role), &stream.base, &fd, fd >= 0);
 }
 
 static struct decision judge(const struct grant *grant)
@@ -100,8 +100,7 @@ static void on_spare_event(UNUSED int fd, short what, void *arg)
 	ipc_send(peer_channel(grant->policyd, ROLE__TLSD), &spoke.base);
 }
 
-/* Joins netd to another daemon. */
-static void open_pair(struct grant *grant, Role role)
+static void join_dnsd(struct grant *grant)
 {
 	int err = socket_pair(SOCK_STREAM, grant->ends);
 
@@ -110,7 +109,13 @@ static void open_pair(struct grant *grant, Role role)
 		return;
 	}
 	grant_hand_over(grant, netd(grant), false);
-	send_stream(grant, role, grant->ends[FAR_END]);
+	send_stream(grant, ROLE__DNSD, grant->ends[FAR_END]);
+}
+
+static void join_tlsd(struct grant *grant)
+{
+	send_stream(grant, ROLE__TLSD, -1);
+	grant_hand_over(grant, netd(grant), false);
 	if (grant->socket >= 0) {
 		grant->watch = must(event_new(grant->policyd->daemon.base, grant->socket, EV_READ,
 					      on_spare_event, grant));
@@ -135,7 +140,7 @@ static void on_dialled(struct grant *grant, int err)
 	if (err)
 		grant_fail(grant, netd(grant), err);
 	else if (grant->verdict == VERDICT_PEEK)
-		open_pair(grant, ROLE__TLSD);
+		join_tlsd(grant);
 	else
 		grant_hand_over(grant, netd(grant), false);
 }
@@ -150,11 +155,12 @@ static void open_flow(struct grant *grant)
 
 	if (grant->verdict == VERDICT_DENY)
 		grant_fail(grant, netd(grant), -EACCES);
-	else if (grant->service != SERVICE_NONE)
-		open_pair(grant, grant->service == SERVICE_DNS ? ROLE__DNSD : ROLE__TLSD);
+	else if (grant->service == SERVICE_DNS)
+		join_dnsd(grant);
 	else if (grant->verdict == VERDICT_PEEK &&
-		 (decision.no_dial || origin_is_connected(grant->policyd, &grant->to)))
-		open_pair(grant, ROLE__TLSD);
+		 (grant->service != SERVICE_NONE || decision.no_dial ||
+		  origin_is_connected(grant->policyd, &grant->to)))
+		join_tlsd(grant);
 	else
 		grant_dial(grant, on_dialled);
 }
@@ -301,10 +307,9 @@ int flow_on_relayed(struct ipc_message *message)
 	if (grant->kind != GRANT_FLOW || grant->verdict != VERDICT_ALLOW || grant->watch)
 		return -EBADMSG;
 	handover.id = grant->id;
+	handover.written = relayed->written;
 	ipc_send_fds(netd(grant), &handover.base, &grant->socket, 1);
 	grant->holders = FROM_NETD;
-	fd_close(&grant->ends[NETD_END]);
-	fd_close(&grant->ends[FAR_END]);
 	return 0;
 }
 

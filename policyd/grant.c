@@ -187,8 +187,10 @@ void grant_hand_over(struct grant *grant, struct ipc *channel, bool pinned)
 	answer.ticket = grant->ticket;
 	answer.id = grant->id;
 	answer.pinned = pinned;
+	answer.to_tlsd = grant->holders & FROM_TLSD;
 	grant->holders |= 1U << grant->asker;
-	ipc_send_fds(channel, &answer.base, pair ? grant->ends : &grant->socket, pair ? 2 : 1);
+	ipc_send_fds(channel, &answer.base, pair ? grant->ends : &grant->socket,
+		     answer.to_tlsd ? 0 : 1 + pair);
 }
 
 void grant_refuse(struct ipc *channel, uint64_t ticket, int err)
@@ -242,7 +244,7 @@ static void release(struct grant *grant, Role role, bool abort)
 		grant_free(grant);
 		return;
 	}
-	if (grant->revoked)
+	if (grant->revoked || grant->service != SERVICE_DNS)
 		return;
 	/* So that the other side's writes fail instead of piling up. */
 	if (role == ROLE__NETD) {

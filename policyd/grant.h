@@ -39,8 +39,8 @@ struct grant {
 	struct hostname *name; /* NULL for none */
 	enum verdict verdict;
 
-	int socket; /* our copy, or -1 */
-	int ends[2];
+	int socket;  /* our copy, or -1 */
+	int ends[2]; /* of the pair between netd and dnsd */
 	struct event *watch;
 	void (*dialled)(struct grant *grant, int err);
 	bool tried_both_loopbacks;
@@ -80,7 +80,10 @@ struct flow_question grant_question(const struct grant *grant);
  */
 void grant_dial(struct grant *grant, void (*dialled)(struct grant *grant, int err));
 
-/* Answer the asker. The first gives it the pair, or else the socket; the second ends the grant. */
+/*
+ * Answer the asker. The first gives it the way to tlsd if that holds the grant, or the pair, or
+ * else the socket. The second ends the grant.
+ */
 void grant_hand_over(struct grant *grant, struct ipc *channel, bool pinned);
 void grant_fail(struct grant *grant, struct ipc *channel, int err);
 /* Answers a question that never became a grant. */

@@ -25,6 +25,8 @@ const struct jail_rule policyd_jail[] = {
 	JAIL_ALLOW(getsockname, "netlink; taking a UDP socket back"),
 	JAIL_ALLOW(shutdown, "taking a socket back"),
 	JAIL_ALLOW_IF(setsockopt, OPTION(SOL_SOCKET, SO_LINGER), "a failure is a reset"),
+	JAIL_ALLOW_IF(setsockopt, OPTION(SOL_SOCKET, SO_SNDBUF),
+		      "room in the links between daemons"),
 	JAIL_ALLOW_IF(setsockopt, OPTION(IPPROTO_TCP, TCP_NODELAY), "the guest does the batching"),
 	JAIL_ALLOW_IF(setsockopt, OPTION(IPPROTO_IP, IP_PKTINFO), "a published port's address"),
 	JAIL_ALLOW_IF(setsockopt, OPTION(IPPROTO_IPV6, IPV6_RECVPKTINFO), "likewise"),

@@ -18,6 +18,9 @@
 /* So is one that leaves this much unread. */
 #define BACKLOG_MAX (16 << 20)
 
+/* As far as the host allows, so that a link takes a turn's payload whole. */
+#define LINK_BUFFER_SIZE (512 * 1024)
+
 struct peer {
 	struct policyd *policyd;
 	Role role;
@@ -259,15 +262,19 @@ static void send_link(struct ipc *channel, Role other, int end)
 	Link link = LINK__INIT;
 
 	link.peer = other;
+	setsockopt(end, SOL_SOCKET, SO_SNDBUF, &(int){ LINK_BUFFER_SIZE }, sizeof(int));
 	ipc_send_fds(channel, &link.base, &end, 1);
 	fd_close(&end);
 }
 
 int peer_on_need_link(struct ipc_message *message)
 {
-	Role server = message->from == ROLE__NETD ? ROLE__DNSD : ROLE__SECRETD;
+	Role server = ((const NeedLink *)message->body)->peer;
 	int ends[2];
 
+	if (message->from == ROLE__NETD ? server != ROLE__DNSD && server != ROLE__TLSD
+					: server != ROLE__SECRETD)
+		return -EBADMSG;
 	make_pair(ends);
 	send_link(peer_need(message->arg, server), message->from, ends[0]);
 	send_link(message->channel, server, ends[1]);

@@ -7,6 +7,7 @@
 
 const struct jail_rule secretd_jail[] = {
 	JAIL_ALLOW_IF(recvfrom, ARG_IS(4, 0), "replies, from sockets that policyd connected"),
+	JAIL_ALLOW(writev, "a message and its payload together"),
 	JAIL_ALLOW_IF(shutdown, ARG_INT_IS(1, SHUT_WR), "the clean end of a connection"),
 	JAIL_ALLOW(lseek, "the size of a sealed file"),
 	JAIL_ALLOW(getrandom, "TLS, serial numbers and hash keys"),

@@ -36,7 +36,6 @@ void flow_identify(struct flow *flow, Wire wire)
 	ipc_send(flow->tlsd->daemon.policyd, &identify.base);
 }
 
-/* What is not read yet must stay in the socket, where netd finds it if the flow is relayed. */
 static void await_treatment(struct flow *flow, Wire wire)
 {
 	flow->stage = FLOW_IDENTIFYING;
@@ -122,8 +121,8 @@ int flow_on_guest_stream(struct ipc_message *message)
 	const GuestStream *stream = message->body;
 	struct endpoint to;
 
-	if (endpoint_from_wire(stream->address, stream->port, &to) || message->fds[0] < 0 ||
-	    !stream->id || wire_find(tlsd->proxy.wires, stream->id))
+	if (endpoint_from_wire(stream->address, stream->port, &to) || !stream->id ||
+	    wire_find(tlsd->proxy.wires, stream->id))
 		return -EBADMSG;
 	struct flow *flow = NEW(struct flow);
 	flow->tlsd = tlsd;
@@ -132,7 +131,7 @@ int flow_on_guest_stream(struct ipc_message *message)
 	flow->route.to = to;
 	flow->route.flow = stream->id;
 	TAILQ_INIT(&flow->awaiting_identity);
-	flow->wire = wire_new(tlsd->proxy.wires, fd_move(&message->fds[0]), stream->id, &ops, flow);
+	flow->wire = wire_join(tlsd->proxy.wires, tlsd->netd, stream->id, &ops, flow);
 	flow->wire->on_free = destroy;
 	flow->wire->owner = flow;
 	return 0;
@@ -169,6 +168,7 @@ static void relay(UNUSED int fd, UNUSED short what, void *arg)
 		return;
 	}
 	buf_consume(read, MAX(sent, 0));
+	flow->relayed += MAX(sent, 0);
 	event_drop(&flow->far_writable);
 	if (read->len) {
 		flow->far_writable = must(
@@ -177,6 +177,7 @@ static void relay(UNUSED int fd, UNUSED short what, void *arg)
 		return;
 	}
 	relayed.id = flow->wire->id;
+	relayed.written = flow->relayed;
 	ipc_send(flow->tlsd->daemon.policyd, &relayed.base);
 	wire_forget(flow->wire);
 }

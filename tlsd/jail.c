@@ -5,6 +5,7 @@
 
 const struct jail_rule tlsd_jail[] = {
 	JAIL_ALLOW_IF(recvfrom, ARG_IS(4, 0), "payload"),
+	JAIL_ALLOW(writev, "a message and its payload together"),
 	JAIL_ALLOW_IF(shutdown, ARG_INT_IS(1, SHUT_WR), "the only clean end of a stream"),
 	JAIL_ALLOW(lseek, "the size of a sealed policy"),
 	JAIL_ALLOW(getrandom, "TLS, and the keys of hash tables"),

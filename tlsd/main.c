@@ -2,6 +2,8 @@
  * tlsd reads the first bytes of the guest's flows, ends the TLS that policy says to decrypt, and
  * judges each HTTP request. It distrusts the guest and origins, and never holds a secret's value.
  */
+#include <errno.h>
+
 #include "common/secret/placeholders.h"
 #include "proto/monitor.pb-c.h"
 #include "tlsd/tlsd.h"
@@ -28,13 +30,26 @@ static int on_revoke(struct ipc_message *message)
 	return http_proxy_on_revoke(proxy_of(message), message);
 }
 
+static int on_link(struct ipc_message *message)
+{
+	struct tlsd *tlsd = message->arg;
+
+	if (message->fds[0] < 0)
+		return -EBADMSG;
+	if (((const Link *)message->body)->peer == ROLE__NETD)
+		trunk_connect(tlsd->netd, fd_move(&message->fds[0]));
+	else
+		request_connect(tlsd, fd_move(&message->fds[0]));
+	return 0;
+}
+
 static const struct ipc_route routes[] = {
 	{ &configure__descriptor, FROM_MONITOR, on_configure },
 	{ &guest_stream__descriptor, FROM_POLICYD, flow_on_guest_stream },
 	{ &origin_spoke__descriptor, FROM_POLICYD, flow_on_origin_spoke },
 	{ &identified__descriptor, FROM_POLICYD, flow_on_identified },
 	{ &leaf__descriptor, FROM_POLICYD, flow_on_leaf },
-	{ &link__descriptor, FROM_POLICYD, request_on_link },
+	{ &link__descriptor, FROM_POLICYD, on_link },
 	{ &grant__descriptor, FROM_POLICYD, on_grant },
 	{ &revoke__descriptor, FROM_POLICYD, on_revoke },
 	{ 0 },
@@ -66,6 +81,7 @@ int main(void)
 	http_proxy_prepare();
 	daemon_start(&tlsd.daemon, event_base_new(), ROLE__TLSD, tlsd_jail, routes, &tlsd);
 	http_proxy_init(&tlsd.proxy, &tlsd.daemon, &ops);
+	tlsd.netd = trunk_new(&tlsd.daemon, ROLE__NETD);
 	TAILQ_INIT(&tlsd.awaiting_link);
 	TAILQ_INIT(&tlsd.awaiting_audit);
 	ipc_on_drained(tlsd.daemon.policyd, on_records_sent);

@@ -5,8 +5,6 @@
  *
  * A gate is there only if the request had to wait, and the guard only if there are secrets.
  */
-#include <errno.h>
-
 #include "common/http/link.h"
 #include "common/secret/guard_filter.h"
 #include "common/timer.h"
@@ -94,6 +92,7 @@ static void ask_for_link(struct tlsd *tlsd)
 {
 	NeedLink need = NEED_LINK__INIT;
 
+	need.peer = ROLE__SECRETD;
 	if (!tlsd->asked_for_link)
 		ipc_send(tlsd->daemon.policyd, &need.base);
 	tlsd->asked_for_link = true;
@@ -140,17 +139,10 @@ static void on_link_lost(void *arg, UNUSED const char *why)
 	http_link_free(MOVE(tlsd->secretd));
 }
 
-int request_on_link(struct ipc_message *message)
+void request_connect(struct tlsd *tlsd, int fd)
 {
-	struct tlsd *tlsd = message->arg;
-	const Link *link = message->body;
-
-	if (link->peer != ROLE__SECRETD || message->fds[0] < 0)
-		return -EBADMSG;
 	http_link_free(MOVE(tlsd->secretd));
-	tlsd->secretd =
-		http_link_connect(tlsd->daemon.base, fd_move(&message->fds[0]), on_link_lost, tlsd);
+	tlsd->secretd = http_link_connect(tlsd->daemon.base, fd, on_link_lost, tlsd);
 	tlsd->asked_for_link = false;
 	gate_retry(&tlsd->awaiting_link);
-	return 0;
 }

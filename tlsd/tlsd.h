@@ -15,6 +15,7 @@ struct tlsd {
 	struct http_proxy proxy;
 	struct leaves leaves;
 	struct placeholders *placeholders;
+	struct trunk *netd;
 	struct http_link *secretd;
 	bool asked_for_link;
 	struct gate_queue awaiting_link;  /* allowed requests that are secretd's to send */
@@ -40,6 +41,7 @@ struct flow {
 	struct event *deadline;
 	int far_fd; /* the origin's or dnsd's, until it is put to use */
 	struct event *far_writable;
+	uint64_t relayed; /* bytes */
 
 	/* Its name and `pinned` are those that policyd last judged. */
 	struct http_route route;
@@ -61,7 +63,8 @@ void flow_identify(struct flow *flow, Wire wire);
 /* request.c: from a flow that speaks HTTP to the pool or secretd. */
 void request_serve(struct flow *flow, bool http2);
 void request_forward(struct http_exchange *exchange);
-int request_on_link(struct ipc_message *message);
+/* Takes `fd`, a new channel to secretd. */
+void request_connect(struct tlsd *tlsd, int fd);
 
 /* pipe.c: passes bytes both ways between `guest` and `fd`, which it takes, until both have ended.
  */

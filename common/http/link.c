@@ -15,9 +15,9 @@
 
 /* A piece this large is not worth copying in the hope of company. */
 #define PIECE_DIRECT (8 * 1024)
-#define PAYLOAD_MAX (64 * 1024)
+#define PAYLOAD_MAX (256 * 1024)
 /* Room for a head, trailers and a payload, each at its largest. */
-#define FRAME_MAX (4 * HTTP_HEAD_MAX)
+#define FRAME_MAX (3 * HTTP_HEAD_MAX + PAYLOAD_MAX)
 /* secretd takes no more requests from a tlsd that leaves this much unread. */
 #define SERVER_BACKLOG_MAX (4 << 20)
 #define CLOSE_TEXT_MAX 1024
@@ -85,7 +85,8 @@ static void send_frame(struct link_stream *s, struct reader payload, bool all, H
 	frame.end = all && s->ending;
 	frame.trailers = frame.end ? s->trailers : NULL;
 	frame.close = close;
-	ipc_send_payload(s->link->ipc, &frame.base, payload);
+	ipc_send_bulk(s->link->ipc, &frame.base,
+		      &(struct iovec){ (void *)payload.data, payload.len }, payload.len);
 
 	s->granted += frame.credit;
 	s->credit -= payload.len;

@@ -2,7 +2,7 @@
  * What tlsd and secretd both do: keep the policy, judge each request, answer for it when it is
  * refused or fails, and record it.
  *
- * Their jails must allow recvfrom, shutdown, lseek and getrandom for this library.
+ * Their jails must allow recvfrom, writev, shutdown, lseek and getrandom for this library.
  */
 #pragma once
 

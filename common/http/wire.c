@@ -27,7 +27,7 @@ static uint8_t received[READ_MAX], opened[READ_MAX + 2 * RECORD_MAX];
 
 static bool is_closed(const struct wire *wire)
 {
-	return wire->fd < 0;
+	return wire->fd < 0 && !wire->strand;
 }
 
 void wire_wake(struct wire *wire)
@@ -35,7 +35,7 @@ void wire_wake(struct wire *wire)
 	turn_defer(&wire->task);
 }
 
-void wire_forget(struct wire *wire)
+static void let_go(struct wire *wire, void (*free_strand)(struct strand *strand))
 {
 	if (is_closed(wire))
 		return;
@@ -44,10 +44,17 @@ void wire_forget(struct wire *wire)
 	event_drop(&wire->writable);
 	event_drop(&wire->linger);
 	fd_close(&wire->fd);
+	if (wire->strand)
+		free_strand(MOVE(wire->strand));
 	if (wire->id)
 		table_remove(&wire->set->by_id, &wire->node);
 	wire->ops = NULL;
 	wire_wake(wire);
+}
+
+void wire_forget(struct wire *wire)
+{
+	let_go(wire, strand_forget);
 }
 
 static void release(struct wire *wire, bool abort)
@@ -56,7 +63,7 @@ static void release(struct wire *wire, bool abort)
 
 	if (is_closed(wire))
 		return;
-	wire_forget(wire);
+	let_go(wire, strand_close);
 	message.id = wire->id;
 	message.abort = abort;
 	if (wire->id)
@@ -94,8 +101,11 @@ static void watch_input(struct wire *wire)
 {
 	if (wire->reading || is_closed(wire) || !wants_input(wire))
 		return;
-	wire->reading = true;
-	event_add(wire->readable, NULL);
+	wire->reading = !wire->strand || strand_is_readable(wire->strand);
+	if (!wire->strand)
+		event_add(wire->readable, NULL);
+	else if (wire->reading)
+		wire_wake(wire);
 }
 
 void wire_pause(struct wire *wire, bool paused)
@@ -217,6 +227,50 @@ static void take_eof(struct wire *wire)
 	}
 }
 
+/* No bytes are the end. */
+static void take(struct wire *wire, struct reader bytes)
+{
+	if (!bytes.len)
+		take_eof(wire);
+	else if (wire->ssl && wire->ops)
+		take_sealed(wire, bytes);
+	else
+		offer(wire, bytes);
+	if (wire->eof || wire->in.len || wire->counted)
+		wire_wake(wire);
+}
+
+/* What came before TLS began goes first, at the end of this turn. */
+static bool awaits_replay(const struct wire *wire)
+{
+	return wire->replay_sealed && wire->ops;
+}
+
+static void read_strand(struct wire *wire)
+{
+	AUTO_BUF struct buf space = { 0 };
+
+	wire->reading = false;
+	if (!wants_input(wire) || awaits_replay(wire) || !strand_is_readable(wire->strand))
+		return;
+	struct reader bytes = strand_read(wire->strand, &space);
+
+	strand_consume(wire->strand, bytes.len);
+	take(wire, bytes);
+	watch_input(wire);
+}
+
+static void on_strand(void *arg)
+{
+	struct wire *wire = arg;
+
+	if (wire->blocked || wire->strand->failed)
+		wire_wake(wire);
+	wire->blocked = false;
+	if (!wire->strand->failed)
+		read_strand(wire);
+}
+
 static void on_readable(int fd, UNUSED short what, void *arg)
 {
 	struct wire *wire = arg;
@@ -226,20 +280,13 @@ static void on_readable(int fd, UNUSED short what, void *arg)
 		event_del(wire->readable);
 		return;
 	}
-	/* What came before TLS began goes first, at the end of this turn. */
-	if (wire->replay_sealed && wire->ops)
+	if (awaits_replay(wire))
 		return;
 	ssize_t got = recv(fd, received, budget_is_tight() ? RECORD_MAX : READ_MAX, 0);
-	if (got < 0 && errno != EAGAIN)
+	if (got >= 0)
+		take(wire, reader_of(received, got));
+	else if (errno != EAGAIN)
 		fail(wire, strerror(errno));
-	else if (got == 0)
-		take_eof(wire);
-	else if (got > 0 && wire->ssl && wire->ops)
-		take_sealed(wire, reader_of(received, got));
-	else if (got > 0)
-		offer(wire, reader_of(received, got));
-	if (wire->eof || wire->in.len || wire->counted)
-		wire_wake(wire);
 }
 
 static void seal(struct wire *wire, struct reader bytes)
@@ -311,22 +358,32 @@ void wire_finish(struct wire *wire)
 	wire_shutdown(wire);
 }
 
+/* Returns how much was taken, or a negative errno. */
+static ssize_t send_out(const struct wire *wire)
+{
+	if (wire->strand)
+		return strand_write(wire->strand, &(struct iovec){ wire->out.data, wire->out.len },
+				    wire->out.len);
+	ssize_t sent = send(wire->fd, wire->out.data, wire->out.len, MSG_NOSIGNAL);
+
+	return sent >= 0 ? sent : errno == EAGAIN ? 0 : -errno;
+}
+
 /* After an error, what the peer sent before it left is still to be read: an early reply, say. */
 static void write_out(struct wire *wire)
 {
 	if (!wire->write_error) {
-		ssize_t sent = send(wire->fd, wire->out.data, wire->out.len, MSG_NOSIGNAL);
+		ssize_t sent = send_out(wire);
 
-		if (sent < 0 && errno != EAGAIN)
-			wire->write_error = errno;
+		wire->write_error = MAX(-sent, 0);
 		buf_consume(&wire->out, MAX(sent, 0));
 		wire->written += MAX(sent, 0);
 	}
 	wire->blocked = wire->out.len && !wire->write_error;
-	if (wire->blocked) {
+	if (wire->blocked && !wire->strand)
 		event_add(wire->writable, NULL);
+	if (wire->blocked)
 		return;
-	}
 	buf_free(&wire->out);
 	if (wire->ops && wire->ops->drained && !wire->write_error)
 		wire->ops->drained(wire->arg);
@@ -348,7 +405,9 @@ static void on_lingered(UNUSED int fd, UNUSED short what, void *arg)
 /* Closing with input unread would reset the peer, which could then lose the end of the output. */
 static void close_when_done(struct wire *wire)
 {
-	if (!wire->shut)
+	if (!wire->shut && wire->strand)
+		strand_end(wire->strand);
+	else if (!wire->shut)
 		shutdown(wire->fd, SHUT_WR);
 	wire->shut = true;
 	if (wire->ops)
@@ -363,7 +422,7 @@ static void close_when_done(struct wire *wire)
 
 static void replay(struct wire *wire)
 {
-	if (wire->replay_sealed && wire->ops) {
+	if (awaits_replay(wire)) {
 		AUTO_BUF struct buf early = wire->in;
 
 		wire->in = (struct buf){ 0 };
@@ -382,6 +441,8 @@ static void settle(struct wire *wire)
 {
 	if (budget_count(&wire->counted, wire->in.len + wire->out.len))
 		fail(wire, "the sandbox holds too much unread data");
+	else if (wire->strand && wire->strand->failed)
+		fail(wire, "the guest's side is lost");
 	else if (wire->write_error && (wire->eof || wire->write_error == EPROTO))
 		fail(wire, strerror(wire->write_error));
 	else if (wire->closing && !wire->out.len)
@@ -412,6 +473,8 @@ static void end_turn(struct turn_task *task)
 		return;
 	}
 	replay(wire);
+	if (wire->strand && wire->reading)
+		read_strand(wire);
 	if (wire->ops && wire->ops->flush)
 		wire->ops->flush(wire->arg);
 	if (is_closed(wire))
@@ -482,17 +545,35 @@ struct wire *wire_find(const struct wire_set *set, uint64_t id)
 	return TABLE_FIND(&set->by_id, &id, sizeof(id), struct wire, node);
 }
 
-struct wire *wire_new(struct wire_set *set, int fd, uint64_t id, const struct wire_ops *ops,
-		      void *arg)
+static struct wire *create(struct wire_set *set, int fd, uint64_t id, const struct wire_ops *ops,
+			   void *arg)
 {
 	struct wire *wire = NEW(struct wire);
 
 	*wire = (struct wire){ .set = set, .id = id, .fd = fd, .task.run = end_turn };
-	wire->readable = must(event_new(set->base, fd, EV_READ | EV_PERSIST, on_readable, wire));
-	wire->writable = must(event_new(set->base, fd, EV_WRITE, on_writable, wire));
 	if (id)
 		table_add(&set->by_id, &wire->node, &wire->id, sizeof(wire->id));
 	wire_set_ops(wire, ops, arg);
+	return wire;
+}
+
+struct wire *wire_new(struct wire_set *set, int fd, uint64_t id, const struct wire_ops *ops,
+		      void *arg)
+{
+	struct wire *wire = create(set, fd, id, ops, arg);
+
+	wire->readable = must(event_new(set->base, fd, EV_READ | EV_PERSIST, on_readable, wire));
+	wire->writable = must(event_new(set->base, fd, EV_WRITE, on_writable, wire));
+	watch_input(wire);
+	return wire;
+}
+
+struct wire *wire_join(struct wire_set *set, struct trunk *trunk, uint64_t id,
+		       const struct wire_ops *ops, void *arg)
+{
+	struct wire *wire = create(set, -1, id, ops, arg);
+
+	wire->strand = strand_new(trunk, id, on_strand, wire);
 	watch_input(wire);
 	return wire;
 }

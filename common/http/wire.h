@@ -1,7 +1,7 @@
 /*
- * A socket from policyd, with or without TLS. It reads once when it is readable, writes once at
- * the end of the turn, holds buffers only while they are in use, and tells policyd how it ended.
- * No function here calls back before it returns, except wire_revoke.
+ * A socket from policyd or a strand from netd, with or without TLS. It reads once when it is
+ * readable, writes once at the end of the turn, holds buffers only while they are in use, and tells
+ * policyd how it ended. No function here calls back before it returns, except wire_revoke.
  */
 #pragma once
 
@@ -9,7 +9,7 @@
 
 #include "common/buf.h"
 #include "common/http/turn.h"
-#include "common/ipc/ipc.h"
+#include "common/ipc/trunk.h"
 #include "common/table.h"
 
 /* How long a clean close waits for the peer's, once all is written. */
@@ -46,6 +46,7 @@ struct wire {
 	struct wire_set *set;
 	uint64_t id; /* policyd's; 0 if it is not told */
 	int fd;
+	struct strand *strand; /* in place of it */
 	SSL *ssl;
 	struct buf in; /* what `input` left */
 	bool eof;
@@ -72,9 +73,11 @@ struct wire_set *wire_set_new(struct event_base *base, struct ipc *policyd);
 /* Gives freed memory back to the kernel, once, a little later. */
 void wire_set_trim_soon(struct wire_set *set);
 
-/* Takes `fd`. The id must be new. */
+/* The id must be new. The first takes `fd`. */
 struct wire *wire_new(struct wire_set *set, int fd, uint64_t id, const struct wire_ops *ops,
 		      void *arg);
+struct wire *wire_join(struct wire_set *set, struct trunk *trunk, uint64_t id,
+		       const struct wire_ops *ops, void *arg);
 struct wire *wire_find(const struct wire_set *set, uint64_t id);
 void wire_set_ops(struct wire *wire, const struct wire_ops *ops, void *arg);
 

@@ -20,7 +20,10 @@
 #include "common/arena.h"
 #include "common/buf.h"
 
-#define READ_SIZE (128 * 1024)
+#define HEADER_SIZE 10
+#define READ_SIZE (512 * 1024)
+/* A payload of this size is not worth copying in the hope of company. */
+#define BULK_MIN (32 * 1024)
 #define FDS_PER_WRITE 64
 #define LATER_US 50000
 #define LATER_BYTES (32 * 1024)
@@ -173,7 +176,8 @@ static void on_flush(UNUSED int fd, UNUSED short what, void *arg)
 		ipc->on_drained(ipc->arg);
 }
 
-static bool queue_frame(struct ipc *ipc, const ProtobufCMessage *body, struct reader payload,
+/* Queues all but the payload. Returns false if the message is swallowed. */
+static bool queue_frame(struct ipc *ipc, const ProtobufCMessage *body, size_t payload_len,
 			size_t n_fds)
 {
 	if (!ipc || ipc->error || ipc->unheard)
@@ -183,15 +187,15 @@ static bool queue_frame(struct ipc *ipc, const ProtobufCMessage *body, struct re
 		return false;
 	}
 	const char *name = body->descriptor->name;
-	size_t len = protobuf_c_message_get_packed_size(body);
+	size_t name_len = strlen(name);
+	size_t body_len = protobuf_c_message_get_packed_size(body);
+	size_t len = HEADER_SIZE + name_len + body_len;
+	uint8_t *out = put_u32(put_u32(buf_reserve(&ipc->out, len), body_len), payload_len);
 
-	buf_add_uint(&ipc->out, len, 4);
-	buf_add_uint(&ipc->out, payload.len, 4);
-	buf_add_uint(&ipc->out, n_fds, 1);
-	buf_add_uint(&ipc->out, strlen(name), 1);
-	buf_add_text(&ipc->out, name);
-	ipc->out.len += protobuf_c_message_pack(body, buf_reserve(&ipc->out, len + payload.len));
-	buf_add(&ipc->out, payload.data, payload.len);
+	*out++ = n_fds;
+	*out++ = name_len;
+	protobuf_c_message_pack(body, mempcpy(out, name, name_len));
+	ipc->out.len += len;
 	return true;
 }
 
@@ -205,8 +209,39 @@ static void flush_this_turn(struct ipc *ipc)
 
 void ipc_send_payload(struct ipc *ipc, const ProtobufCMessage *body, struct reader payload)
 {
-	if (queue_frame(ipc, body, payload, 0))
-		flush_this_turn(ipc);
+	if (!queue_frame(ipc, body, payload.len, 0))
+		return;
+	buf_add(&ipc->out, payload.data, payload.len);
+	flush_this_turn(ipc);
+}
+
+/* Writes the queue and then `parts`, and returns how much of those. write_out meets any error. */
+static size_t write_with_parts(struct ipc *ipc, const struct iovec *parts, size_t len)
+{
+	struct iovec all[1 + IPC_PARTS_MAX];
+	size_t count = 0;
+
+	all[count++] = (struct iovec){ ipc->out.data, ipc->out.len };
+	for (; len; len -= all[count++].iov_len, parts++)
+		all[count] = (struct iovec){ parts->iov_base, MIN(parts->iov_len, len) };
+	ssize_t result = writev(ipc->fd, all, count);
+	size_t sent = MAX(result, 0);
+	size_t queued = MIN(sent, ipc->out.len);
+
+	buf_consume(&ipc->out, queued);
+	ipc->written += sent;
+	return sent - queued;
+}
+
+void ipc_send_bulk(struct ipc *ipc, const ProtobufCMessage *body, const struct iovec *parts,
+		   size_t len)
+{
+	if (!queue_frame(ipc, body, len, 0))
+		return;
+	bool at_once = len >= BULK_MIN && !ipc->blocked && !ipc->out_fds.len;
+
+	buf_add_parts(&ipc->out, parts, at_once ? write_with_parts(ipc, parts, len) : 0, len);
+	flush_this_turn(ipc);
 }
 
 void ipc_send(struct ipc *ipc, const ProtobufCMessage *body)
@@ -218,7 +253,7 @@ void ipc_send_later(struct ipc *ipc, const ProtobufCMessage *body)
 {
 	bool first = ipc && !ipc->out.len;
 
-	if (!queue_frame(ipc, body, reader_of(NULL, 0), 0))
+	if (!queue_frame(ipc, body, 0, 0))
 		return;
 	if (ipc->out.len >= LATER_BYTES)
 		flush_this_turn(ipc);
@@ -234,7 +269,7 @@ void ipc_send_fds(struct ipc *ipc, const ProtobufCMessage *body, const int *fds,
 
 	uint64_t frame_at = ipc ? ipc->written + ipc->out.len : 0;
 
-	if (!queue_frame(ipc, body, reader_of(NULL, 0), n_fds))
+	if (!queue_frame(ipc, body, 0, n_fds))
 		return;
 	for (size_t i = 0; i < n_fds; i++) {
 		struct queued_fd copy = { frame_at, fcntl(fds[i], F_DUPFD_CLOEXEC, 0) };

@@ -7,12 +7,14 @@
 
 #include <event2/event.h>
 #include <protobuf-c/protobuf-c.h>
+#include <sys/uio.h>
 
 #include "common/reader.h"
 #include "common/util.h"
 #include "proto/base.pb-c.h"
 
 #define IPC_MAX_FDS 8
+#define IPC_PARTS_MAX 256
 /* The most that a message and its payload may take, unless ipc_set_limit says otherwise. */
 #define IPC_MESSAGE_MAX (256 * 1024)
 
@@ -72,6 +74,12 @@ int ipc_fd(const struct ipc *ipc);
  */
 void ipc_send(struct ipc *ipc, const ProtobufCMessage *body);
 void ipc_send_payload(struct ipc *ipc, const ProtobufCMessage *body, struct reader payload);
+/*
+ * The payload is the first `len` bytes of at most IPC_PARTS_MAX `parts`. A long one is written at
+ * once, to spare the copy; that needs writev, a non-blocking socket and SIGPIPE ignored.
+ */
+void ipc_send_bulk(struct ipc *ipc, const ProtobufCMessage *body, const struct iovec *parts,
+		   size_t len);
 /* Sends copies of `fds`. Needs sendmsg, which only policyd's jail allows. */
 void ipc_send_fds(struct ipc *ipc, const ProtobufCMessage *body, const int *fds, size_t n_fds);
 /* For records that nobody waits for: leaves within 50 ms, or earlier with other messages. */

@@ -46,6 +46,7 @@ static const struct {
 	{ &resolvers__descriptor, "" },	     { &need_syslog__descriptor, "" },
 	{ &syslog__descriptor, "d" },	     { &terminate__descriptor, "" },
 	{ &happened__descriptor, "" },	     { &stop__descriptor, "" },
+	{ &piece__descriptor, "" },
 };
 
 const struct ipc_route *schema_routes(int (*handle)(struct ipc_message *message))

@@ -129,9 +129,10 @@ class Channel:
 
     def take(self, kind: str, /, **fields: object) -> Optional[Message]:
         """The oldest such message that was not taken before."""
+        wanted = message_types()[kind](**fields)
         for index, message in enumerate(list(self._unclaimed)):
-            if message.kind == kind and all(getattr(message.body, name) == value
-                                            for name, value in fields.items()):
+            if message.kind == kind and all(getattr(message.body, name) == getattr(wanted, name)
+                                            for name in fields):
                 return self._unclaimed.pop(index)
         return None
 

@@ -137,9 +137,10 @@ def test_netd_gets_the_sockets_that_the_guest_could_and_no_other(lab: Lab) -> No
 
 def test_netd_gets_no_socket_to_a_resolver_or_to_an_origin_that_goes_by_name(lab: Lab) -> None:
     _, netd = take_over(lab, "netd", policy("allow@public"))
-    for address, port in (plan.RESOLVER, 53), (plan.ORIGIN, 443):
-        with open_flow(netd, address, port).socket() as granted:
-            assert granted.family == socket.AF_UNIX
+    with open_flow(netd, plan.RESOLVER, 53).socket() as granted:
+        assert granted.family == socket.AF_UNIX
+    by_name = open_flow(netd, plan.ORIGIN, 443)
+    assert by_name.body.to_tlsd and not by_name.fds
     netd.policyd.send("OpenFlow", protocol="UDP", address=wire(plan.RESOLVER), port=53)
     netd.policyd.wait_closed()
     assert not netd.policyd.take("Grant")
@@ -231,8 +232,8 @@ def test_a_false_pin_takes_the_key_only_without_require_tls_identity(lab: Lab,
 
 
 def link_of(tlsd: Mock) -> Channel:
-    tlsd.policyd.send("NeedLink")
-    return tlsd.adopt(tlsd.policyd.expect("Link").socket())
+    tlsd.policyd.send("NeedLink", peer="SECRETD")
+    return tlsd.adopt(tlsd.policyd.expect("Link", peer="SECRETD").socket())
 
 
 def test_tlsd_gains_unchecked_use_of_pinned_and_allowed_addresses_and_no_other(lab: Lab) -> None:
