@@ -5,7 +5,7 @@ AM_CPPFLAGS = -include config.h -I$(srcdir) -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=
 	-DSYSCONFDIR='"$(sysconfdir)"' \
 	$(SSL_CFLAGS) $(LLHTTP_CFLAGS) $(CHECK_CFLAGS) $(EVENT_CFLAGS) $(JANSSON_CFLAGS) \
 	$(NGHTTP2_CFLAGS) $(PROTOBUF_CFLAGS) $(SECCOMP_CFLAGS) $(SLIRP_CFLAGS) $(ZLIB_CFLAGS)
-HARDENING_CFLAGS = -fPIE -fstack-protector-strong -fstack-clash-protection $(CFI_CFLAGS) \
+HARDENING_CFLAGS = -fPIE -fno-plt -fstack-protector-strong -fstack-clash-protection $(CFI_CFLAGS) \
 	-fno-strict-aliasing -ffunction-sections -fdata-sections
 AM_CFLAGS = -std=gnu11 -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wmissing-prototypes \
 	-Wstrict-prototypes $(WERROR) $(HARDENING_CFLAGS)

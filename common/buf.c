@@ -6,18 +6,14 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#define BUF_MIN_CAPACITY 256
+#define BUF_MIN_CAPACITY 512
 #define BUF_READ_SIZE 16384
 
-void buf_free(struct buf *buf)
-{
-	free(buf->storage);
-	*buf = (struct buf){ 0 };
-}
-
 /* Slides only when that moves no more than was consumed, so that a queue costs linear time. */
-static void make_room(struct buf *buf, size_t consumed, size_t len)
+void buf_make_room(struct buf *buf, size_t len)
 {
+	size_t consumed = buf->data - buf->storage;
+
 	if (buf->storage && consumed >= buf->len) {
 		memcpy(buf->storage, buf->data, buf->len);
 		consumed = 0;
@@ -27,23 +23,6 @@ static void make_room(struct buf *buf, size_t consumed, size_t len)
 		buf->storage = xreallocarray(buf->storage, buf->capacity, 1);
 	}
 	buf->data = buf->storage + consumed;
-}
-
-uint8_t *buf_reserve(struct buf *buf, size_t len)
-{
-	size_t consumed = buf->data - buf->storage;
-
-	if (!buf->storage || len > buf->capacity - consumed - buf->len)
-		make_room(buf, consumed, len);
-	return buf->data + buf->len;
-}
-
-void buf_add(struct buf *buf, const void *data, size_t len)
-{
-	if (!len)
-		return;
-	memcpy(buf_reserve(buf, len), data, len);
-	buf->len += len;
 }
 
 void buf_add_parts(struct buf *buf, const struct iovec *parts, size_t start, size_t end)
@@ -56,11 +35,6 @@ void buf_add_parts(struct buf *buf, const struct iovec *parts, size_t start, siz
 		buf_add(buf, (const uint8_t *)parts->iov_base + (start - at), stop - start);
 		start = stop;
 	}
-}
-
-void buf_add_text(struct buf *buf, const char *text)
-{
-	buf_add(buf, text, strlen(text));
 }
 
 void buf_add_decimal(struct buf *buf, uint64_t value)
@@ -136,12 +110,6 @@ int buf_read_all(struct buf *buf, int fd, size_t max)
 		total += got;
 	}
 	return -EFBIG;
-}
-
-void buf_consume(struct buf *buf, size_t len)
-{
-	buf->len -= len;
-	buf->data = buf->len ? buf->data + len : buf->storage;
 }
 
 const char *buf_text(struct buf *buf)

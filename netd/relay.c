@@ -312,9 +312,8 @@ static void send_onward(struct relay *relay)
 		read_origin(relay, may_send);
 	while (may_send && (marks_due(relay) || is_end_due(relay))) {
 		wake(relay);
-		if (!stack_wants_data(relay->stack))
+		if (!stack_read(relay->stack))
 			break;
-		stack_read(relay->stack);
 	}
 }
 

@@ -126,23 +126,18 @@ static Slirp *enter(struct stack *stack)
 	return stack->slirp;
 }
 
-bool stack_wants_data(struct stack *stack)
-{
-	stack->wanted = 0;
-	slirp_pollfds_fill(stack->slirp, &(uint32_t){ 0 }, on_wanted, stack);
-	return stack->wanted & SLIRP_POLL_IN;
-}
-
 static void run(struct stack *stack, int allowed)
 {
 	stack->allowed = allowed;
-	stack_wants_data(stack);
+	stack->wanted = 0;
+	slirp_pollfds_fill(stack->slirp, &(uint32_t){ 0 }, on_wanted, stack);
 	slirp_pollfds_poll(enter(stack), false, on_ready, stack);
 }
 
-void stack_read(struct stack *stack)
+bool stack_read(struct stack *stack)
 {
 	run(stack, SLIRP_POLL_IN);
+	return stack->wanted & SLIRP_POLL_IN;
 }
 
 void stack_tick(struct stack *stack)

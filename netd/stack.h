@@ -40,9 +40,8 @@ void stack_input(struct stack *stack, const struct segment *segment, bool next);
 /* Makes it output its acknowledgement number and window, and changes nothing else. */
 void stack_ask_ack(struct stack *stack, uint32_t guest_seq);
 
-/* Whether it would read its socket, and letting it do so. */
-bool stack_wants_data(struct stack *stack);
-void stack_read(struct stack *stack);
+/* Lets it read its socket. Returns whether it wanted to. */
+bool stack_read(struct stack *stack);
 
 /* Its only sense of time. It retransmits after two ticks at least. */
 void stack_tick(struct stack *stack);

@@ -8,6 +8,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "common/buf.h"
 #include "common/http/budget.h"
 #include "common/http/link_head.h"
 #include "common/ipc/ipc.h"
@@ -48,6 +49,9 @@ struct link_stream {
 	size_t counted;
 	struct http_route route;
 };
+
+/* Of the head that is being passed on. Frames arrive only from the loop, so one at a time. */
+static struct http_field received_fields[HTTP_FIELDS_MAX];
 
 static struct link_stream *stream_of(struct http_stream *stream)
 {
@@ -229,10 +233,9 @@ static struct link_stream *stream_new(struct http_link *link, uint64_t id)
 
 static int receive_head(struct link_stream *s, const HttpHead *message)
 {
-	AUTO_BUF struct buf space = { 0 };
 	struct http_head head;
 
-	if (link_head_unpack(message, &space, &head) ||
+	if (link_head_unpack(message, received_fields, &head) ||
 	    (s->link->accept ? http_request_check(&head) : http_reply_check(&head)))
 		return -EBADMSG;
 	http_send_head(&s->stream, &head);
@@ -241,11 +244,10 @@ static int receive_head(struct link_stream *s, const HttpHead *message)
 
 static int receive_end(struct link_stream *s, const HttpHead *message)
 {
-	AUTO_BUF struct buf space = { 0 };
 	struct http_head trailers;
 
-	if (message &&
-	    (link_head_unpack(message, &space, &trailers) || http_trailers_check(&trailers)))
+	if (message && (link_head_unpack(message, received_fields, &trailers) ||
+			http_trailers_check(&trailers)))
 		return -EBADMSG;
 	http_send_end(&s->stream, message ? &trailers : NULL);
 	return 0;

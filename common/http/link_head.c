@@ -55,10 +55,10 @@ static struct reader text_of(ProtobufCBinaryData data)
 	return data.len ? reader_of(data.data, data.len) : reader_of("", 0);
 }
 
-int link_head_unpack(const HttpHead *message, struct buf *space, struct http_head *out)
+int link_head_unpack(const HttpHead *message, struct http_field space[HTTP_FIELDS_MAX],
+		     struct http_head *out)
 {
 	struct reader fields = text_of(message->fields);
-	size_t room = MIN(fields.len / 4, HTTP_FIELDS_MAX);
 
 	*out = (struct http_head){
 		.method = text_of(message->method),
@@ -66,12 +66,12 @@ int link_head_unpack(const HttpHead *message, struct buf *space, struct http_hea
 		.target = text_of(message->target),
 		.status = message->status,
 		.reason = text_of(message->reason),
-		.fields = (struct http_field *)buf_reserve(space, room * sizeof(*out->fields)),
+		.fields = space,
 		.length = message->length,
 		.bodiless = message->bodiless,
 		.websocket = message->websocket,
 	};
-	while (fields.len && out->n_fields < room) {
+	while (fields.len && out->n_fields < HTTP_FIELDS_MAX) {
 		out->fields[out->n_fields].name = reader_vec16(&fields);
 		out->fields[out->n_fields++].value = reader_vec16(&fields);
 	}

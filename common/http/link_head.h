@@ -1,7 +1,6 @@
 /* Heads and routes, to and from their messages. For link.c. */
 #pragma once
 
-#include "common/buf.h"
 #include "common/http/pool.h"
 #include "proto/http.pb-c.h"
 
@@ -9,10 +8,11 @@
 HttpHead *link_head_pack(const struct http_head *head);
 
 /*
- * The head borrows from `message`, and its fields are in `space`, which starts empty. Returns 0
+ * The head borrows from `message`, and its fields are in `space`. Returns 0
  * or -EBADMSG. The head still needs its check.
  */
-int link_head_unpack(const HttpHead *message, struct buf *space, struct http_head *out);
+int link_head_unpack(const HttpHead *message, struct http_field space[HTTP_FIELDS_MAX],
+		     struct http_head *out);
 
 /* The credit that a head uses up; none for NULL. */
 size_t link_head_cost(const HttpHead *message);
