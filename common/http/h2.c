@@ -348,6 +348,13 @@ static int on_frame(UNUSED nghttp2_session *nghttp2, const nghttp2_frame *frame,
 	return 0;
 }
 
+static void widen(const struct h2_stream *stream, size_t len, uint64_t after, int32_t window)
+{
+	if (stream->received <= after && stream->received + len > after && !budget_is_tight())
+		nghttp2_session_set_local_window_size(stream->session->nghttp2, NGHTTP2_FLAG_NONE,
+						      stream->id, window);
+}
+
 static int on_data(nghttp2_session *nghttp2, UNUSED uint8_t flags, int32_t id, const uint8_t *data,
 		   size_t len, void *arg)
 {
@@ -357,10 +364,8 @@ static int on_data(nghttp2_session *nghttp2, UNUSED uint8_t flags, int32_t id, c
 	nghttp2_session_consume_connection(nghttp2, len);
 	if (!stream)
 		return 0;
-	if (stream->received < BULK_AFTER && stream->received + len >= BULK_AFTER &&
-	    !budget_is_tight())
-		nghttp2_session_set_local_window_size(nghttp2, NGHTTP2_FLAG_NONE, id,
-						      session->role->wide_window);
+	widen(stream, len, BULK_AFTER, session->role->wide_window);
+	widen(stream, len, session->role->wide_window, session->role->widest_window);
 	stream->received += len;
 	stream->uncredited += len;
 	http_send_body(&stream->stream, reader_of(data, len));

@@ -33,7 +33,8 @@ struct h2_stream {
 /* How the server and the client differ. */
 struct h2_role {
 	bool is_server;
-	int32_t wide_window; /* for a stream that has shown that it carries bulk */
+	int32_t wide_window;   /* for a stream that has shown that it carries bulk */
+	int32_t widest_window; /* for one whose party has shown that it takes what comes */
 	/* A head came, not yet checked; or NULL, for one that is too large. */
 	void (*head_received)(struct h2_stream *stream, struct http_head *head);
 	void (*head_to_send)(struct http_stream *stream, const struct http_head *head);

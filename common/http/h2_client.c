@@ -2,8 +2,9 @@
 #include "common/http/h2.h"
 #include "common/timer.h"
 
-/* Enough for 300 Mbit/s at a round trip of 50 ms. */
+/* Enough for 300 Mbit/s, and for 1.2 Gbit/s, at a round trip of 50 ms. */
 #define ORIGIN_WINDOW (2 << 20)
+#define ORIGIN_WINDOW_MAX (8 << 20)
 #define CONTINUE_AFTER_MS 100
 
 static void on_changed(struct h2_session *session)
@@ -91,6 +92,7 @@ void h2_connect(struct wire *wire, struct http_client *client)
 {
 	static const struct h2_role role = {
 		.wide_window = ORIGIN_WINDOW,
+		.widest_window = ORIGIN_WINDOW_MAX,
 		.head_received = on_reply,
 		.head_to_send = on_request,
 		.changed = on_changed,
