@@ -131,10 +131,18 @@ static void keep_fixed_keys(struct loader *loader)
 		keep_fixed_key(loader, stored, paths[i]);
 }
 
-static void refuse_opening_by_omission(struct loader *loader, const struct policy *current)
+static bool is_open_now(const struct loader *loader)
 {
-	if (!policy_is_open(current) && policy_is_open(loader->doc->compiled) &&
-	    !policy_opens_by_rule(loader->doc->compiled) && !document_opens_outright(loader->doc))
+	AUTO(policy_free) struct policy *current = NULL;
+
+	return !policy_compile(loader->base->policy, reader_of("", 0), &current) &&
+	       policy_is_open(current);
+}
+
+static void refuse_opening_by_omission(struct loader *loader)
+{
+	if (policy_is_open(loader->doc->compiled) && !policy_opens_by_rule(loader->doc->compiled) &&
+	    !document_opens_outright(loader->doc) && !is_open_now(loader))
 		document_fail(
 			loader->doc,
 			"the internet is closed now, and this policy opens it by leaving a key "
@@ -165,7 +173,8 @@ static void seal(struct loader *loader)
 	struct loaded *loaded = loader->loaded;
 	struct document *doc = loader->doc;
 
-	loaded->policy_fd = sealed_or_die(sealed_pack(&loaded->policy->base));
+	loaded->policy_fd =
+		sealed_or_die(sealed_create(policy__descriptor.name, buf_reader(&doc->packed)));
 	loaded->document_fd = seal_document(loader, document_request(doc));
 	loaded->template_fd = seal_document(loader, json_incref(doc->layers[LAYER_TEMPLATE].json));
 	values_seal(loader);
@@ -179,10 +188,11 @@ static void print_warnings(struct document *doc)
 		say("warning: and %zu more", doc->n_warnings - WARNINGS_SHOWN_MAX);
 }
 
-static void build(struct loader *loader, const struct policy *current)
+static void build(struct loader *loader)
 {
 	struct loaded *loaded = loader->loaded;
 	struct document *doc = loader->doc;
+	bool replacing = loader->current && !loader->base->first_rule;
 
 	if (loader->base->first_rule)
 		drop_repeated_override(loader);
@@ -190,13 +200,13 @@ static void build(struct loader *loader, const struct policy *current)
 	embed_files(loader);
 	if (!loader->base->dry)
 		resolve_nameservers(loader);
-	if (current && !loader->base->first_rule)
+	if (replacing)
 		keep_fixed_keys(loader);
 	loaded->policy = document_build(doc, loader->current);
 	loader_check(loader);
 	grants_check(loader, loaded->policy);
-	if (current && !loader->base->first_rule)
-		refuse_opening_by_omission(loader, current);
+	if (replacing)
+		refuse_opening_by_omission(loader);
 	loaded->enabled = !json_is_false(document_find(doc, "enabled").value);
 	/* The operator's CA is posternd's to open. */
 	if (document_find(doc, "tls.intercept_ca").layer == LAYER_DEFAULTS)
@@ -209,21 +219,23 @@ static void build(struct loader *loader, const struct policy *current)
 
 struct loaded *load_policy(struct load_flags *flags, const struct load_base *base)
 {
-	AUTO(policy_free) struct policy *current = NULL;
+	AUTO_ARENA struct arena arena = { 0 };
 	AUTO(free) struct loader *loader = NEW(struct loader);
 	struct loaded *loaded = NEW(struct loaded);
 
 	json_set_alloc_funcs(xmalloc, wipe_and_free);
-	if (base->policy.len && policy_compile(base->policy, reader_of("", 0), &current))
+	if (base->policy.len)
+		loader->current = arena_unpack(&arena, &policy__descriptor, base->policy,
+					       POLICY_UNPACKED_MAX);
+	if (base->policy.len && !loader->current)
 		die("the sandbox's policy is malformed");
 	loader->base = base;
 	loader->loaded = loaded;
 	loader->doc = loaded->document = NEW(struct document);
-	loader->current = current ? policy_settings(current) : NULL;
 	read_layers(loader, flags);
 	free(flags->list);
 	*flags = (struct load_flags){ 0 };
-	build(loader, current);
+	build(loader);
 	seal(loader);
 	loader_check(loader);
 	print_warnings(loader->doc);

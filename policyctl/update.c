@@ -39,7 +39,7 @@ static struct loaded *load_over(struct client *client, struct load_flags *flags,
 	return loaded;
 }
 
-/* Returns the error or NULL. */
+/* Returns only with an error: freeing a large policy would take a tenth of the time. */
 static const char *try_update(struct client *client, struct load_flags *flags,
 			      const char *first_rule)
 {
@@ -53,21 +53,23 @@ static const char *try_update(struct client *client, struct load_flags *flags,
 	update.n_secrets = loaded->used_names.count;
 	update.ports = loaded->policy->ports;
 	update.n_ports = loaded->policy->n_ports;
-	return client_try(client, &update.base, (int[]){ loaded->policy_fd, loaded->document_fd },
-			  2);
+	const char *error = client_try(client, &update.base,
+				       (int[]){ loaded->policy_fd, loaded->document_fd }, 2);
+
+	if (!error)
+		exit(0);
+	return error;
 }
 
 /* Only one rule is added again after a race; a whole policy was written for the one it replaces. */
 static int change(const char *name, struct load_flags *flags, const char *first_rule)
 {
 	AUTO(client_free) struct client *client = client_open(name);
-	const char *error = NULL;
 
 	atexit(reassure);
 	for (int attempt = 0; attempt < (first_rule ? ATTEMPTS : 1); attempt++) {
-		error = try_update(client, flags, first_rule);
-		if (!error)
-			return 0;
+		const char *error = try_update(client, flags, first_rule);
+
 		if (strcmp(error, "changed") != 0)
 			die("%s: %s", name, error);
 	}

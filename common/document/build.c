@@ -80,9 +80,8 @@ static void compile(struct document *doc, const Policy *policy)
 
 	if (!document_within(doc, "the compiled policy", "bytes", len, POLICY_PACKED_MAX))
 		return;
-	AUTO(free) uint8_t *packed = xmalloc(len);
-	policy__pack(policy, packed);
-	if (policy_compile(reader_of(packed, len), reader_of("", 0), &doc->compiled))
+	doc->packed.len = policy__pack(policy, buf_reserve(&doc->packed, len));
+	if (policy_compile(buf_reader(&doc->packed), reader_of("", 0), &doc->compiled))
 		document_fail(doc, "the policy is too large to compile");
 }
 

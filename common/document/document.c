@@ -26,6 +26,7 @@ void document_free(struct document *doc)
 	buf_free(&doc->warnings);
 	arena_free(&doc->arena);
 	policy_free(doc->compiled);
+	buf_free(&doc->packed);
 	*doc = (struct document){ 0 };
 }
 

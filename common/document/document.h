@@ -53,7 +53,8 @@ struct document {
 	struct buf warnings; /* lines */
 	size_t n_warnings;   /* those past WARNINGS_SHOWN_MAX too */
 	struct arena arena;
-	struct policy *compiled; /* by document_build */
+	struct buf packed; /* by document_build, like the next */
+	struct policy *compiled;
 };
 
 void document_free(struct document *doc);

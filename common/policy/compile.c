@@ -4,8 +4,6 @@
 
 #include "common/policy/ruleset.h"
 
-#define POLICY_UNPACKED_MAX (512 << 20)
-
 /* Where a rule goes: the nodes of its target, with its effect and rank. */
 struct placement {
 	struct node *nodes[3];
@@ -20,6 +18,8 @@ static struct node *node_for(struct ruleset *rules, struct table *table, struct 
 
 	if (!node) {
 		node = arena_alloc(&rules->arena, sizeof(*node));
+		node->older = rules->newest;
+		rules->newest = node;
 		table_add(table, &node->link, arena_copy(&rules->arena, key), key.len);
 	}
 	return node;
@@ -272,15 +272,13 @@ static void each_node(struct ruleset *rules, void (*visit)(struct node *node))
 {
 	struct node *single[] = { &rules->anywhere, &rules->lookups, &rules->every_name,
 				  &rules->some_name, &rules->hostless };
-	const struct table *tables[] = { &rules->names, &rules->prefixes };
 
 	for (size_t i = 0; i < COUNT(single); i++)
 		visit(single[i]);
 	for (size_t i = 0; i < COUNT(rules->groups); i++)
 		visit(&rules->groups[i]);
-	for (size_t i = 0; i < COUNT(tables); i++)
-		TABLE_FOREACH(link, tables[i])
-			visit(CONTAINER_OF(link, struct node, link));
+	for (struct node *node = rules->newest; node; node = node->older)
+		visit(node);
 }
 
 static void node_finish(struct node *node)

@@ -10,6 +10,7 @@
 #include "proto/policy.pb-c.h"
 
 #define POLICY_PACKED_MAX (128 << 20)
+#define POLICY_UNPACKED_MAX (512 << 20)
 
 struct policy;
 

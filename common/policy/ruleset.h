@@ -41,6 +41,7 @@ enum effect {
 };
 
 struct node {
+	struct node *older; /* in either table; this order is that of memory, so quick to walk */
 	struct table_node link;
 	struct spans spans;
 	struct paths requests;
@@ -49,6 +50,7 @@ struct node {
 struct ruleset {
 	Policy *policy;
 	struct arena arena;
+	struct node *newest;
 	bool is_floor;
 	size_t n_ordered; /* the request rules' ranks come after these */
 
