@@ -24,7 +24,8 @@ libcommon_a_SOURCES = \
 	common/timer.h \
 	common/util.c common/util.h
 
-check_PROGRAMS += tests/unit/common tests/unit/ipc
-TESTS += tests/unit/common tests/unit/ipc
+check_PROGRAMS += tests/unit/common tests/unit/ipc tests/unit/trunk
+TESTS += tests/unit/common tests/unit/ipc tests/unit/trunk
 tests_unit_common_LDADD = libunit.a $(COMMON_LIBS) $(CHECK_LIBS)
 tests_unit_ipc_LDADD = libunit.a $(COMMON_LIBS) $(CHECK_LIBS)
+tests_unit_trunk_LDADD = libunit.a $(COMMON_LIBS) $(CHECK_LIBS)

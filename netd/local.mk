@@ -25,6 +25,7 @@ netd_netd_SOURCES = \
 	netd/relay.c netd/relay.h \
 	netd/stack.c netd/stack.h \
 	netd/tcp.c netd/tcp.h \
+	netd/window.c netd/window.h \
 	netd/wire.c netd/wire.h
 netd_netd_LDADD = libnetd.a $(SLIRP_LIBS) $(COMMON_LIBS)
 

@@ -44,6 +44,7 @@ struct flows {
 /* What the guest can make netd hold, summed over all flows. */
 struct holdings {
 	size_t early_segments;
+	size_t in_flight; /* bytes toward it */
 	size_t datagram_bytes;
 	size_t refusals;
 };

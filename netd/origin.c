@@ -198,6 +198,11 @@ size_t origin_unwritten(const struct origin *origin)
 	return origin->backlog.len + (borrowed.origin == origin ? borrowed.len : 0);
 }
 
+size_t origin_held(const struct origin *origin)
+{
+	return origin->outbox.held + origin->backlog.len + origin->unread.len;
+}
+
 void origin_flush(struct origin *origin)
 {
 	struct buf *backlog = &origin->backlog;

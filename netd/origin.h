@@ -53,6 +53,8 @@ void origin_write(struct origin *origin, struct reader bytes);
 void origins_write_out(void);
 /* How much is accepted and not yet written. */
 size_t origin_unwritten(const struct origin *origin);
+/* The memory of what waits, in both directions. */
+size_t origin_held(const struct origin *origin);
 
 /* Writes the backlog and, if `closing`, the half-close behind it. */
 void origin_flush(struct origin *origin);

@@ -5,15 +5,8 @@
 
 #include "common/budget.h"
 #include "netd/output.h"
+#include "netd/window.h"
 
-/* How much may wait for the guest's acknowledgement. */
-#define FLIGHT_MAX (1024 * 1024)
-/* Our window, which is how much may wait for the origin, widens for as long as that keeps up. */
-#define WINDOW_MIN (128 * 1024)
-#define WINDOW_MAX (4 * 1024 * 1024)
-#define STREAK_PER_WINDOW 8
-/* Either of them, while the budget is tight. */
-#define TIGHT_MAX (16 * 1024)
 #define FRAMES_PER_READ 2
 #define FLOW_EARLY_MAX 128
 #define ALL_EARLY_MAX 2048
@@ -24,22 +17,15 @@
 /* A guest that writes on to a failed origin, and does not read, is reset after so much. */
 #define DISCARDED_MAX (16 * 1024 * 1024)
 
-static uint32_t window(const struct relay *relay)
-{
-	size_t earned = relay->origin.streak / STREAK_PER_WINDOW;
-
-	return budget_is_tight() ? TIGHT_MAX : MIN(MAX(earned, WINDOW_MIN), WINDOW_MAX);
-}
-
 /*
  * The number after the last byte that may be sent now. libslirp would wait for room for one of its
  * large segments, so it is given no more. A closed window gets one mark, with which it probes.
  */
 static uint32_t send_edge(const struct relay *relay)
 {
-	uint32_t most = budget_is_tight() ? TIGHT_MAX : FLIGHT_MAX;
+	size_t window = window_to_guest(&relay->wire);
 
-	return relay->wire.acked + MAX(MIN(relay->wire.window, most), MARK_BYTES);
+	return relay->wire.acked + MAX(window, MARK_BYTES);
 }
 
 /* While an acknowledgement is sure to come, less than a segment is not worth sending. */
@@ -96,7 +82,7 @@ static void on_write(void *owner, struct reader bytes, bool lasting)
 
 static uint32_t room_left(const struct relay *relay)
 {
-	size_t most = window(relay);
+	size_t most = window_from_guest(&relay->wire, &relay->origin);
 	size_t waiting = origin_unwritten(&relay->origin);
 
 	return most - MIN(waiting, most);
@@ -172,7 +158,7 @@ static void wake(struct relay *relay)
 void relay_start(struct relay *relay)
 {
 	relay->origin.outbox.end = relay->wire.sent;
-	relay->wire.room = window(relay);
+	relay->wire.room = room_left(relay);
 }
 
 void relay_stop(struct relay *relay)
@@ -180,6 +166,7 @@ void relay_stop(struct relay *relay)
 	stack_free(MOVE(relay->stack));
 	outbox_drop(&relay->origin.outbox, relay->origin.outbox.end);
 	budget_count(&relay->counted, 0);
+	window_count_in_flight(&relay->wire, 0);
 	forget_early(relay);
 }
 
@@ -213,7 +200,7 @@ static bool admit(struct relay *relay, const struct segment *segment, bool next)
 	uint32_t end = segment->seq + segment->data.len;
 
 	if (seq_after(end, relay->fin_seen ? relay->fin_seq : relay->wire.edge) ||
-	    (segment->data.len && budget_is_tight() && !room_left(relay)) ||
+	    (segment->data.len && window_is_withdrawn(&relay->wire, &relay->origin)) ||
 	    !stack_has_room(relay, next ? segment->seq + 1 : end))
 		return false;
 	if (segment->flags & TH_FIN) {
@@ -266,6 +253,7 @@ bool relay_input(struct relay *relay, const struct segment *segment)
 		return progress;
 	if (segment->data.len)
 		note_request(relay);
+	wire->largest = MAX(wire->largest, segment->data.len);
 	bool bare = !segment->data.len && !(segment->flags & TH_FIN);
 	bool next = segment->seq == wire->expected && !relay->early;
 	bool admitted = !bare && admit(relay, segment, next);
@@ -322,15 +310,15 @@ void relay_run(struct relay *relay)
 	struct wire *wire = &relay->wire;
 
 	origin_flush(&relay->origin);
-	if (wire->room < window(relay) / 2 && room_left(relay) > wire->room) {
+	if (wire->room < window_from_guest(wire, &relay->origin) / 2 &&
+	    room_left(relay) > wire->room) {
 		wire_note_room(wire, wire->received, room_left(relay));
 		relay->ack_due = true;
 	}
 	send_onward(relay);
 	wire_flush(wire);
-	relay->gave_up |= budget_count(&relay->counted, relay->origin.outbox.held +
-								relay->origin.backlog.len +
-								relay->origin.unread.len);
+	window_count_in_flight(wire, wire->sent - wire->acked);
+	relay->gave_up |= budget_count(&relay->counted, origin_held(&relay->origin));
 }
 
 /*

@@ -242,6 +242,11 @@ static void on_trim(UNUSED int fd, UNUSED short what, UNUSED void *arg)
 	heap.peak = heap.stacks;
 }
 
+size_t stacks_count(void)
+{
+	return heap.stacks;
+}
+
 void stacks_init(struct event_base *base)
 {
 	/* Otherwise each stack's buffers would be mapped, faulted in and unmapped again. */

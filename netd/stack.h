@@ -24,6 +24,8 @@ struct stack_handlers {
 /* Called once. Memory that stacks gave up returns to the system soon after. */
 void stacks_init(struct event_base *base);
 
+size_t stacks_count(void);
+
 /* The next sequence number from the guest, the next mark to it, and the guest's window. */
 struct stack *stack_new(const struct stack_handlers *handlers, void *owner, uint32_t guest_seq,
 			uint32_t mark, uint16_t window);

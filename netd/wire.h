@@ -14,7 +14,8 @@ struct wire {
 
 	/* Toward the guest. */
 	uint32_t first, acked, sent;
-	uint32_t window; /* the guest's, from `acked` */
+	uint32_t window;  /* the guest's, from `acked` */
+	size_t in_flight; /* as counted in the holdings */
 	bool fin_sent;
 
 	/* From the guest. */
@@ -22,6 +23,7 @@ struct wire {
 	uint32_t room;		 /* as last noted; the edge never moves back for it */
 	uint32_t expected;	 /* its next, as far as we can tell before the stack says so */
 	uint32_t told_received, told_edge;
+	size_t largest; /* of its segments */
 };
 
 /* Picks our first sequence number. */

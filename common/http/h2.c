@@ -14,12 +14,16 @@
 #define FRAME_HEADER_SIZE 9
 /* A stream that has carried this much gets the wide window. */
 #define BULK_AFTER (32 * 1024)
+/* Streams with the widest window. Should all stall at once, they must fit the budget with ease. */
+#define WIDEST_MAX 8
 /* A smaller piece is cheaper to copy than to frame at once. */
 #define LEND_MIN 4096
 /* Reading stops while the peer leaves this many frames unread. */
 #define FRAMES_QUEUED_MAX 4096
 /* Header compression lets a few frames expand a thousandfold. */
 #define BLOCK_ABUSE_SIZE (4 * HTTP_HEAD_MAX)
+
+static size_t n_widest;
 
 static void tell_role(struct h2_session *session)
 {
@@ -31,6 +35,7 @@ static void destroy_stream(struct turn_task *task)
 {
 	struct h2_stream *stream = CONTAINER_OF(task, struct h2_stream, reaper);
 
+	n_widest -= stream->widest;
 	budget_count(&stream->counted, 0);
 	buf_free(&stream->out);
 	event_drop(&stream->continue_timer);
@@ -348,11 +353,26 @@ static int on_frame(UNUSED nghttp2_session *nghttp2, const nghttp2_frame *frame,
 	return 0;
 }
 
-static void widen(const struct h2_stream *stream, size_t len, uint64_t after, int32_t window)
+static void set_window(const struct h2_stream *stream, int32_t window)
 {
-	if (stream->received <= after && stream->received + len > after && !budget_is_tight())
-		nghttp2_session_set_local_window_size(stream->session->nghttp2, NGHTTP2_FLAG_NONE,
-						      stream->id, window);
+	nghttp2_session_set_local_window_size(stream->session->nghttp2, NGHTTP2_FLAG_NONE,
+					      stream->id, window);
+}
+
+static void widen(struct h2_stream *stream, size_t len)
+{
+	const struct h2_role *role = stream->session->role;
+
+	if (budget_is_tight())
+		return;
+	if (stream->received < BULK_AFTER && stream->received + len >= BULK_AFTER)
+		set_window(stream, role->wide_window);
+	if (role->widest_window && stream->received > (uint64_t)role->wide_window &&
+	    !stream->widest && n_widest < WIDEST_MAX) {
+		set_window(stream, role->widest_window);
+		stream->widest = true;
+		n_widest++;
+	}
 }
 
 static int on_data(nghttp2_session *nghttp2, UNUSED uint8_t flags, int32_t id, const uint8_t *data,
@@ -364,8 +384,7 @@ static int on_data(nghttp2_session *nghttp2, UNUSED uint8_t flags, int32_t id, c
 	nghttp2_session_consume_connection(nghttp2, len);
 	if (!stream)
 		return 0;
-	widen(stream, len, BULK_AFTER, session->role->wide_window);
-	widen(stream, len, session->role->wide_window, session->role->widest_window);
+	widen(stream, len);
 	stream->received += len;
 	stream->uncredited += len;
 	http_send_body(&stream->stream, reader_of(data, len));

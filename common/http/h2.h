@@ -19,6 +19,7 @@ struct h2_stream {
 	enum http_phase incoming;
 	bool heard;
 	uint64_t received;
+	bool widest;
 	size_t uncredited; /* passed on while the receiver was paused */
 
 	/* To the wire. */
@@ -34,7 +35,7 @@ struct h2_stream {
 struct h2_role {
 	bool is_server;
 	int32_t wide_window;   /* for a stream that has shown that it carries bulk */
-	int32_t widest_window; /* for one whose party has shown that it takes what comes */
+	int32_t widest_window; /* or 0; for a few whose party has taken as much as that */
 	/* A head came, not yet checked; or NULL, for one that is too large. */
 	void (*head_received)(struct h2_stream *stream, struct http_head *head);
 	void (*head_to_send)(struct http_stream *stream, const struct http_head *head);

@@ -94,7 +94,6 @@ void h2_serve(struct wire *wire, struct http_server *server)
 	static const struct h2_role role = {
 		.is_server = true,
 		.wide_window = GUEST_WINDOW,
-		.widest_window = GUEST_WINDOW,
 		.head_received = on_request,
 		.head_to_send = on_reply,
 	};

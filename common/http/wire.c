@@ -574,7 +574,7 @@ struct wire *wire_join(struct wire_set *set, struct trunk *trunk, uint64_t id,
 	struct wire *wire = create(set, -1, id, ops, arg);
 
 	wire->strand = strand_new(trunk, id, on_strand, wire);
-	watch_input(wire);
+	wire_wake(wire);
 	return wire;
 }
 

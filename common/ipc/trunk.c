@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "common/budget.h"
+#include "common/timer.h"
 #include "proto/flow.pb-c.h"
 
 #define PIECE_SIZE_MAX 64
@@ -12,12 +13,14 @@
 #define BACKLOG_MAX (512 * 1024)
 /* Twice the flows of a sandbox, as those that have just ended count too. */
 #define STRANDS_MAX 32768
+#define SWEEP_MS 5000
 
 struct trunk {
 	struct daemon *daemon;
 	Role peer;
 	struct ipc *channel;
 	bool asked;
+	struct event *sweep;
 	struct table strands;
 	TAILQ_HEAD(, strand) queue; /* those that wait for the channel, or for room in it */
 	struct strand *notified;    /* NULL once it is freed */
@@ -181,13 +184,41 @@ bool strand_end(struct strand *strand)
 	return true;
 }
 
-/* One that policyd has not announced yet keeps what comes, for as long as netd wants it. */
+static bool is_abandoned(const struct strand *strand)
+{
+	return !strand->notify && !is_heard(strand);
+}
+
+static void on_sweep(UNUSED int fd, UNUSED short what, void *arg)
+{
+	struct trunk *trunk = arg;
+
+	TABLE_FOREACH(node, &trunk->strands) {
+		struct strand *strand = CONTAINER_OF(node, struct strand, node);
+
+		if (is_abandoned(strand) && strand->stale) {
+			strand_forget(strand);
+		} else if (is_abandoned(strand)) {
+			strand->stale = true;
+			timer_arm(trunk->sweep, SWEEP_MS);
+		}
+	}
+}
+
+/*
+ * A strand that nobody has claimed is ahead of policyd's announcement, or behind its own end. One
+ * that netd did not abort is kept for a while, in case it is the first.
+ */
 static void notify(struct strand *strand)
 {
+	struct event *sweep = strand->trunk->sweep;
+
 	if (strand->notify)
 		strand->notify(strand->arg);
-	else if (!is_heard(strand))
+	else if (strand->forsaken && !strand->ended)
 		strand_forget(strand);
+	else if (is_abandoned(strand) && !evtimer_pending(sweep, NULL))
+		timer_arm(sweep, SWEEP_MS);
 }
 
 static void deliver(struct strand *strand, struct reader payload)
@@ -276,5 +307,6 @@ struct trunk *trunk_new(struct daemon *daemon, Role peer)
 
 	*trunk = (struct trunk){ .daemon = daemon, .peer = peer };
 	TAILQ_INIT(&trunk->queue);
+	trunk->sweep = must(evtimer_new(daemon->base, on_sweep, trunk));
 	return trunk;
 }

@@ -37,7 +37,7 @@ struct strand {
 	size_t counted;
 	size_t credit;			  /* how much more this end may send */
 	size_t window, granted, consumed; /* of the other direction */
-	bool opened, queued, forsaken;
+	bool opened, queued, forsaken, stale;
 };
 
 /* netd asks policyd for the channel when a strand first has something to send. */

@@ -81,7 +81,7 @@ static void step(uint8_t letter, struct reader rest)
 	if (letter == 'q')
 		send_query(rest);
 	else if (letter == 'g')
-		stage_guest_stream(&rest);
+		stage_guest_stream(&rest, "s");
 	else if (letter == 'r')
 		send_reply(rest);
 	else if (letter == 'p')

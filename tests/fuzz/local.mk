@@ -9,7 +9,8 @@ libfuzz_a_SOURCES = \
 	tests/fuzz/fuzz.c tests/fuzz/fuzz.h \
 	tests/fuzz/replay.c \
 	tests/fuzz/schema.c tests/fuzz/schema.h \
-	tests/fuzz/stage.c tests/fuzz/stage.h
+	tests/fuzz/stage.c tests/fuzz/stage.h \
+	tests/fuzz/strands.c tests/fuzz/strands.h
 
 wrap = $(1:%=-Wl,--wrap=%)
 

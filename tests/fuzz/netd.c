@@ -9,18 +9,22 @@
  *	T FLAGS SEQ ACK WINDOW REPEAT BYTES	a segment, numbered from the last that netd sent
  *	o FROM TO PORT				a new TCP flow of the guest's, for "T"
  *	n PROTOCOL				a peer of a published port
+ *	H WRITTEN				tlsd steps out of the last flow that went to it
+ *
+ * In mood 1, TCP flows go to tlsd.
  */
 #include <net/ethernet.h>
 #include <netinet/tcp.h>
 #include <unistd.h>
 
 #include "netd/packet.h"
-#include "tests/fuzz/stage.h"
+#include "tests/fuzz/strands.h"
 
 #define GUEST_PORT 4000
 #define DATA_MAX 1400
 
 static int vmm = -1;
+static uint64_t joined;
 
 /* The TCP flow that was last heard of, as the guest would go on with it. */
 static struct {
@@ -187,6 +191,26 @@ static void announce_peer(struct reader rest)
 	stage_send(stage_channel(ROLE__POLICYD), &flow.base, flow.protocol ? "d" : "s");
 }
 
+static void join_tlsd(struct ipc *channel, uint64_t ticket)
+{
+	Grant grant = GRANT__INIT;
+
+	grant.ticket = ticket;
+	grant.id = joined = stage_serial();
+	grant.to_tlsd = true;
+	strands_add(grant.id, ROLE__TLSD);
+	ipc_send(channel, &grant.base);
+}
+
+static void hand_over(struct reader rest)
+{
+	Handover handover = HANDOVER__INIT;
+
+	handover.id = joined;
+	handover.written = fuzz_pick(&rest, 256);
+	stage_send(stage_channel(ROLE__POLICYD), &handover.base, "s");
+}
+
 static void step(uint8_t letter, struct reader rest)
 {
 	static const uint16_t types[] = { ETHERTYPE_ARP, ETHERTYPE_IP, ETHERTYPE_IPV6, 0 };
@@ -206,6 +230,8 @@ static void step(uint8_t letter, struct reader rest)
 		open_flow(rest);
 	} else if (letter == 'n') {
 		announce_peer(rest);
+	} else if (letter == 'H') {
+		hand_over(rest);
 	}
 }
 
@@ -213,10 +239,15 @@ static void hear(struct ipc_message *message)
 {
 	const OpenFlow *open = message->body;
 
-	if (HEARD(message, open_flow__descriptor))
+	if (HEARD(message, open_flow__descriptor) && open->protocol == PROTOCOL__TCP &&
+	    stage_mood == 1)
+		join_tlsd(message->channel, open->ticket);
+	else if (HEARD(message, open_flow__descriptor))
 		stage_grant(message->channel, open->ticket, open->protocol);
 	else if (HEARD(message, need_link__descriptor))
-		stage_link(ROLE__DNSD);
+		stage_link(((const NeedLink *)message->body)->peer);
+	else if (HEARD(message, piece__descriptor))
+		strands_hear(message);
 }
 
 static void begin(void)
@@ -237,4 +268,10 @@ static void begin(void)
 	memset(&next, 0, sizeof(next));
 }
 
-const struct play play = { .begin = begin, .end = read_frames, .step = step, .hear = hear };
+static void end(void)
+{
+	read_frames();
+	strands_clear();
+}
+
+const struct play play = { .begin = begin, .end = end, .step = step, .hear = hear };

@@ -163,8 +163,10 @@ static void step(uint8_t letter, struct reader rest)
 	} else if (letter == 'l') {
 		look_up(&arena, rest);
 	} else if (letter == 'L') {
-		ipc_send(stage_channel(ROLE__NETD), &need.base);
-		ipc_send(stage_channel(ROLE__TLSD), &need.base);
+		for (need.peer = ROLE__DNSD; need.peer <= ROLE__SECRETD; need.peer++)
+			ipc_send(
+				stage_channel(need.peer == ROLE__SECRETD ? ROLE__TLSD : ROLE__NETD),
+				&need.base);
 	} else if (letter == 'p') {
 		publish(rest);
 	} else if (letter == 'u') {

@@ -342,7 +342,7 @@ void stage_link(Role peer)
 	stage_send(stage_channel(ROLE__POLICYD), &link.base, "s");
 }
 
-void stage_guest_stream(struct reader *input)
+uint64_t stage_guest_stream(struct reader *input, const char *kinds)
 {
 	GuestStream stream = GUEST_STREAM__INIT;
 	struct addr addr = fuzz_addr(input);
@@ -350,7 +350,8 @@ void stage_guest_stream(struct reader *input)
 	stream.id = stage_serial();
 	stream.address = addr_to_wire(&addr);
 	stream.port = fuzz_number(input);
-	stage_send(stage_channel(ROLE__POLICYD), &stream.base, "s");
+	stage_send(stage_channel(ROLE__POLICYD), &stream.base, kinds);
+	return stream.id;
 }
 
 void stage_grant(struct ipc *channel, uint64_t ticket, Protocol protocol)
@@ -367,6 +368,16 @@ void stage_grant(struct ipc *channel, uint64_t ticket, Protocol protocol)
 		   grant.error		       ? ""
 		   : protocol == PROTOCOL__TCP ? stream
 					       : "d");
+}
+
+struct event_base *stage_base(void)
+{
+	return stage.base;
+}
+
+void stage_stir(void)
+{
+	stage.busy = true;
 }
 
 void stage_settle(void)

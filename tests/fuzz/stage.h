@@ -59,8 +59,8 @@ void stage_send(struct ipc *channel, const ProtobufCMessage *body, const char *k
 void stage_configure(const char *ca_cert);
 /* Sends Link. */
 void stage_link(Role peer);
-/* Sends GuestStream, to the address and port that `input` gives. */
-void stage_guest_stream(struct reader *input);
+/* Sends GuestStream, to the address and port that `input` gives. Returns its id. */
+uint64_t stage_guest_stream(struct reader *input, const char *kinds);
 /* Answers with a socket or, in some moods, with an error. */
 void stage_grant(struct ipc *channel, uint64_t ticket, Protocol protocol);
 
@@ -75,6 +75,10 @@ int stage_take_call(int listener);
 struct reader stage_last_read(void);
 /* A number that was not used before. It is revoked when the script ends. */
 uint64_t stage_serial(void);
+
+/* For a target's own events, which say when they have given the daemon something to do. */
+struct event_base *stage_base(void);
+void stage_stir(void);
 
 /* Runs the daemon until it has nothing to do. */
 void stage_settle(void);

@@ -14,7 +14,7 @@
 #include "common/sealed.h"
 #include "policyctl/authority.h"
 #include "secretd/issuer.h"
-#include "tests/fuzz/stage.h"
+#include "tests/fuzz/strands.h"
 #include "tlsd/leaves.h"
 #include "tlsd/sniff.h"
 
@@ -76,7 +76,10 @@ static void send_reply(struct reader rest)
 static void step(uint8_t letter, struct reader rest)
 {
 	if (letter == 'g') {
-		stage_guest_stream(&rest);
+		if (!stage_channel(ROLE__NETD))
+			stage_link(ROLE__NETD);
+		strands_add(stage_guest_stream(&rest, ""), ROLE__NETD);
+		stage_settle();
 		stage_write(rest);
 	} else if (letter == 'n') {
 		compare_sniffs(rest);
@@ -126,6 +129,8 @@ static void hear(struct ipc_message *message)
 		stage_grant(message->channel, ((const Dial *)message->body)->ticket, PROTOCOL__TCP);
 	else if (HEARD(message, need_link__descriptor))
 		stage_link(ROLE__SECRETD);
+	else if (HEARD(message, piece__descriptor))
+		strands_hear(message);
 	else if (HEARD(message, http_frame__descriptor))
 		last_stream = ((const HttpFrame *)message->body)->stream;
 }
@@ -145,4 +150,6 @@ static void begin(void)
 	stage_configure("");
 }
 
-const struct play play = { .start = start, .begin = begin, .step = step, .hear = hear };
+const struct play play = {
+	.start = start, .begin = begin, .end = strands_clear, .step = step, .hear = hear
+};

@@ -12,6 +12,7 @@ import random
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Callable, Iterable, Iterator
 
@@ -24,14 +25,14 @@ from lab import Guest, Lab, Sandbox, plan, proc_fields, wait_for
 from mocks import client_hello
 from policies import API, CLOSED, rule
 from proxied import head, read_all
-from streams import counter
+from streams import counter, finish, noise, pair
 from workload import Client, Traffic, World, descriptors
 
 MIB = 1 << 20
 SYN = 2
 FIRST_PORT = 6000
 FLOWS_MAX, PENDING_MAX, PINS_MAX, LOOKUPS_MAX, HEAD_MAX = 16384, 4096, 65536, 512, 65536
-UNREAD_MAX = 512 * MIB
+TIGHT, UNREAD_MAX = 64 * MIB, 512 * MIB
 
 
 def peak(sandbox: Sandbox) -> int:
@@ -166,6 +167,43 @@ def test_slow_handshakes_hold_a_bounded_hello_each_and_block_nobody(lab: Lab) ->
     with flood(lab, guest, 1000 * 256 * 1024):
         stall_hellos(guest, 1000)
         assert guest.run(f"curl -fsS https://{API}").ok() == "ok\n"
+
+
+def stop_growing(sandbox: Sandbox) -> None:
+    def settled() -> bool:
+        before = peak(sandbox)
+        time.sleep(0.3)
+        return peak(sandbox) - before < MIB
+
+    wait_for(settled, "the queues to fill")
+
+
+@pytest.mark.unsanitized
+def test_many_readers_that_stall_cost_bounded_memory_and_lose_nothing(lab: Lab) -> None:
+    """Together they pass the point at which netd and tlsd narrow their windows."""
+    host, body = "h1.example.com", noise(3 * MIB // 2)
+    (lab.nginx.root / "stalled").write_bytes(body)
+    guest = lab.guest(policy={**CLOSED, "rules": [rule(host=host)]})
+    with flood(lab, guest, 400 * MIB):
+        socks = [guest.connect(host, 80) for _ in range(400)]
+        for sock in socks:
+            sock.sendall(b"GET /stalled HTTP/1.0\r\nHost: %s\r\n\r\n" % host.encode())
+        stop_growing(guest)
+        assert peak(guest) > TIGHT
+        assert all(read_all(sock).endswith(b"\r\n\r\n" + body) for sock in socks)
+
+
+@pytest.mark.slow
+def test_many_origins_that_stall_cost_bounded_memory_and_lose_nothing(lab: Lab) -> None:
+    guest, address, body = lab.guest("--net public"), lab.address(), noise(6 * MIB)
+    with flood(lab, guest, 400 * MIB), ThreadPoolExecutor(700) as pool:
+        pairs = [pair(lab, guest, address) for _ in range(700)]
+        for near, _ in pairs:
+            near.settimeout(60)
+            pool.submit(finish, near, body)
+        wait_for(lambda: peak(guest) > TIGHT, "netd to hold much")
+        stop_growing(guest)
+        assert all(read_all(far) == body for _, far in pairs)
 
 
 @pytest.mark.slow

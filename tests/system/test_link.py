@@ -12,7 +12,7 @@ import pytest
 
 from frames import (ACK, FIN, GATEWAY, GUEST, GUEST6, ICMP, MAC, RST, SYN, TCP, UDP, Cable, Port,
                     configure, ethernet, ip, open_tap, packed, sealed, tcp, udp)
-from lab import Lab, plan, wait_for
+from lab import Lab, Namespace, plan, wait_for
 from lab.lab import posternd_listens
 from streams import (MB, accept, counter, digest, exchange, finish, greet, noise, pair, read_all,
                      read_exactly, wait_for_no_flows)
@@ -36,13 +36,27 @@ def test_each_framing_carries_both_families(lab: Lab, kind: str) -> None:
         exchange(*pair(lab, guest, address), 2 * MB)
 
 
-def test_an_inherited_tap_without_offloads_works(lab: Lab) -> None:
+def on_a_plain_tap(lab: Lab) -> Namespace:
     guest = lab.namespace()
     tap = open_tap(guest)
     lab.add(f"--net public --slot 0 --fd {tap}", pass_fds=[tap])
     os.close(tap)
     configure(guest)
-    exchange(*pair(lab, guest, ORIGIN), 4 * MB)
+    return guest
+
+
+def test_an_inherited_tap_without_offloads_works(lab: Lab) -> None:
+    exchange(*pair(lab, on_a_plain_tap(lab), ORIGIN), 4 * MB)
+
+
+@pytest.mark.parametrize("offloads, flows", [(False, 1), (False, 4), (True, 32)])
+def test_fast_uploads_never_overflow_the_taps_queue(lab: Lab, offloads: bool, flows: int) -> None:
+    """A sender that fills any window would lose frames there, and each loss costs a timeout."""
+    guest = lab.guest("--net public") if offloads else on_a_plain_tap(lab)
+    lab.world.server(f"exec iperf3 -s -B {ORIGIN} >/dev/null 2>&1", 5201, ORIGIN)
+    guest.run(f"iperf3 -c {ORIGIN} -C reno -t 1 -P {flows}").ok()
+    sent = guest.run("ip -j -s link show eth0").json()[0]["stats64"]["tx"]
+    assert sent["bytes"] > MB and sent["dropped"] == 0
 
 
 @pytest.mark.parametrize("loss, reordering", [(0.02, 0), (0, 0.1), (0.01, 0.05)])

@@ -300,6 +300,43 @@ def test_tlsd_cannot_have_a_secret_used_against_the_rules(lab: Lab) -> None:
     assert holds_no_key(tlsd)
 
 
+@pytest.mark.parametrize("written, passed", [(0, b"hello"), (3, b"lo"), (6, None)])
+def test_netd_hands_the_origin_only_what_tlsd_says_that_it_has_not_written(
+        lab: Lab, written: int, passed: Optional[bytes]) -> None:
+    listener = lab.world.listen(OPEN, OPEN_PORT)
+    guest, tlsd = take_over(lab, "tlsd")
+    netd = tlsd.adopt(tlsd.policyd.expect("Link", peer="NETD").socket())
+    near = guest.connect(OPEN, OPEN_PORT)
+    near.sendall(b"hello")
+    flow = tlsd.policyd.expect("GuestStream", port=OPEN_PORT).body.id
+    assert netd.expect("Piece", id=flow).payload == b"hello"
+    tlsd.policyd.send("Identify", id=flow, wire="OPAQUE")
+    tlsd.policyd.expect("Identified", id=flow)
+    tlsd.policyd.send("Relayed", id=flow, written=written)
+    if passed:
+        with listener.accept()[0] as server:
+            assert server.recv(100) == passed
+    else:
+        with pytest.raises(ConnectionResetError):
+            near.recv(1)
+
+
+def test_tlsd_that_sends_without_credit_loses_its_flows_and_netd_goes_on(lab: Lab) -> None:
+    lab.world.listen(OPEN, OPEN_PORT)
+    guest, tlsd = take_over(lab, "tlsd")
+    netd, pid = tlsd.adopt(tlsd.policyd.expect("Link", peer="NETD").socket()), guest.pids()["netd"]
+    near = guest.connect(OPEN, OPEN_PORT)
+    near.sendall(b"hello")
+    flow = tlsd.policyd.expect("GuestStream", port=OPEN_PORT).body.id
+    netd.expect("Piece", id=flow)
+    netd.send("Piece", id=flow, payload=bytes(100_000))
+    with pytest.raises(ConnectionResetError):
+        near.recv(1)
+    guest.connect(OPEN, OPEN_PORT).sendall(b"again")
+    tlsd.policyd.expect("Link", peer="NETD")
+    assert guest.pids()["netd"] == pid
+
+
 def test_tlsd_gets_no_more_sockets_than_the_limit(lab: Lab) -> None:
     _, tlsd = take_over(lab, "tlsd", policy(f"allow@{plan.SILENT}"))
     for _ in range(ORIGINS_MAX):

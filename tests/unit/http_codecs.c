@@ -13,7 +13,7 @@
 #define PIECE_MAX 70000
 #define PATTERN_PERIOD 251
 /* The widest window, a queue and a piece in each codec, and the kernel's buffers. */
-#define IN_FLIGHT_MAX (2600 * 1024)
+#define IN_FLIGHT_MAX (8700 * 1024)
 
 /* One side of a call. It sends `total` bytes of the pattern. */
 struct party {

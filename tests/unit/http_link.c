@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
+#include "common/buf.h"
 #include "common/http/link.h"
 #include "common/http/link_head.h"
 #include "common/ipc/ipc.h"
