@@ -22,7 +22,8 @@ libhttp_a_SOURCES = \
 	common/http/stream.c common/http/stream.h \
 	common/http/trust.c common/http/trust.h \
 	common/http/turn.c common/http/turn.h \
-	common/http/wire.c common/http/wire.h
+	common/http/wire.c common/http/wire.h \
+	common/http/wire_tls.c common/http/wire_tls.h
 include common/http/link.mk
 
 if LLHTTP_FROM_SOURCE

@@ -1,7 +1,7 @@
 /*
- * Moves bytes between a socket, TLS and a codec. Distrusts the peer.
+ * Moves bytes between a socket or a strand, TLS and a codec. Distrusts the peer.
  *
- * Input passes through two buffers that all wires share, so an idle wire holds none. The interest
+ * Input passes through buffers that all wires share, so an idle wire holds none. The interest
  * in reading is dropped only when a paused wire turns out to be readable: most pauses end within
  * the turn, and then cost no system call.
  */
@@ -10,20 +10,18 @@
 #include <errno.h>
 #include <malloc.h>
 #include <openssl/err.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
 #include "common/http/budget.h"
 #include "common/http/head.h"
+#include "common/http/wire_tls.h"
 #include "common/timer.h"
 #include "proto/flow.pb-c.h"
 
-#define RECORD_MAX SSL3_RT_MAX_PLAIN_LENGTH
-#define READ_MAX (128 * 1024)
 #define TRIM_AFTER_MS 3000
 
-static uint8_t received[READ_MAX], opened[READ_MAX + 2 * RECORD_MAX];
+static uint8_t received[READ_MAX];
 
 static bool is_closed(const struct wire *wire)
 {
@@ -75,7 +73,7 @@ void wire_abort(struct wire *wire)
 	release(wire, true);
 }
 
-static void fail(struct wire *wire, const char *why)
+void wire_fail(struct wire *wire, const char *why)
 {
 	const struct wire_ops *ops = wire->ops;
 
@@ -89,7 +87,7 @@ void wire_revoke(struct wire_set *set, uint64_t id)
 	struct wire *wire = wire_find(set, id);
 
 	if (wire)
-		fail(wire, "the connection was revoked");
+		wire_fail(wire, "the connection was revoked");
 }
 
 static bool wants_input(const struct wire *wire)
@@ -131,7 +129,7 @@ static void call_input(struct wire *wire, struct reader *bytes)
 	}
 }
 
-static void offer(struct wire *wire, struct reader bytes)
+void wire_offer(struct wire *wire, struct reader bytes)
 {
 	if (!wire->ops)
 		return;
@@ -148,82 +146,16 @@ static void offer(struct wire *wire, struct reader bytes)
 	}
 }
 
-/* The peer learns more from the alert than it would from a reset. */
-static void fail_tls(struct wire *wire)
-{
-	const struct wire_ops *ops = wire->ops;
-	char why[128];
-
-	snprintf(why, sizeof(why), "TLS failed: %s",
-		 ERR_reason_error_string(ERR_get_error()) ?: "the connection closed");
-	ERR_clear_error();
-	if (wire->secured || !wire->out.len) {
-		fail(wire, why);
-		return;
-	}
-	wire_finish(wire);
-	ops->failed(wire->arg, why);
-}
-
-static void shake_hands(struct wire *wire)
-{
-	int result = SSL_do_handshake(wire->ssl);
-
-	if (result == 1) {
-		wire->secured = true;
-		if (wire->ops->secured)
-			wire->ops->secured(wire->arg);
-	} else if (SSL_get_error(wire->ssl, result) != SSL_ERROR_WANT_READ) {
-		fail_tls(wire);
-	}
-}
-
-/* Returns SSL_get_error's word for why it stopped. */
-static int open_records(struct wire *wire, size_t *len)
-{
-	while (*len + RECORD_MAX <= sizeof(opened)) {
-		int got = SSL_read(wire->ssl, opened + *len, RECORD_MAX);
-
-		if (got <= 0)
-			return SSL_get_error(wire->ssl, got);
-		*len += got;
-		/* Asking once more would make BoringSSL allocate and wipe a buffer for nothing. */
-		if (!wire->sealed.len && !SSL_has_pending(wire->ssl))
-			return SSL_ERROR_WANT_READ;
-	}
-	return SSL_ERROR_NONE;
-}
-
-static void take_sealed(struct wire *wire, struct reader bytes)
-{
-	int error = SSL_ERROR_NONE;
-
-	wire->sealed = bytes;
-	if (!wire->secured)
-		shake_hands(wire);
-	while (wire->secured && wire->ops && error == SSL_ERROR_NONE) {
-		size_t len = 0;
-
-		error = open_records(wire, &len);
-		wire->eof = error == SSL_ERROR_ZERO_RETURN;
-		if (len || wire->eof)
-			offer(wire, reader_of(opened, len));
-		if (wire->ops && (error == SSL_ERROR_SSL || error == SSL_ERROR_SYSCALL))
-			fail_tls(wire);
-	}
-	wire->sealed = reader_of(NULL, 0);
-}
-
 /* Many peers close without close_notify, so only a record cut in two counts as a failure. */
 static void take_eof(struct wire *wire)
 {
 	if (wire->write_error && wire->write_error != EPIPE) {
-		fail(wire, strerror(wire->write_error));
+		wire_fail(wire, strerror(wire->write_error));
 	} else if (wire->ops && wire->ssl && (!wire->secured || SSL_has_pending(wire->ssl))) {
-		fail(wire, "the connection closed in the middle of TLS");
+		wire_fail(wire, "the connection closed in the middle of TLS");
 	} else {
 		wire->eof = true;
-		offer(wire, HTTP_TEXT(""));
+		wire_offer(wire, HTTP_TEXT(""));
 	}
 }
 
@@ -233,9 +165,9 @@ static void take(struct wire *wire, struct reader bytes)
 	if (!bytes.len)
 		take_eof(wire);
 	else if (wire->ssl && wire->ops)
-		take_sealed(wire, bytes);
+		wire_take_sealed(wire, bytes);
 	else
-		offer(wire, bytes);
+		wire_offer(wire, bytes);
 	if (wire->eof || wire->in.len || wire->counted)
 		wire_wake(wire);
 }
@@ -286,21 +218,7 @@ static void on_readable(int fd, UNUSED short what, void *arg)
 	if (got >= 0)
 		take(wire, reader_of(received, got));
 	else if (errno != EAGAIN)
-		fail(wire, strerror(errno));
-}
-
-static void seal(struct wire *wire, struct reader bytes)
-{
-	if (bytes.len && SSL_write(wire->ssl, bytes.data, bytes.len) <= 0) {
-		ERR_clear_error();
-		wire->write_error = EPROTO;
-	}
-}
-
-static void seal_queued(struct wire *wire)
-{
-	seal(wire, buf_reader(&wire->unsealed));
-	buf_consume(&wire->unsealed, wire->unsealed.len);
+		wire_fail(wire, strerror(errno));
 }
 
 struct buf *wire_queue(struct wire *wire)
@@ -309,42 +227,15 @@ struct buf *wire_queue(struct wire *wire)
 	return wire->ssl ? &wire->unsealed : &wire->out;
 }
 
-void wire_write(struct wire *wire, struct reader bytes)
-{
-	struct buf *queue = wire_queue(wire);
-
-	/* Whole records are sealed from where they lie; only the ragged ends are copied. */
-	if (wire->ssl && queue->len + bytes.len >= RECORD_MAX) {
-		struct reader filling = reader_take(&bytes, -queue->len % RECORD_MAX);
-
-		buf_reserve(&wire->out, queue->len + filling.len + bytes.len + bytes.len / 256);
-		buf_add(queue, filling.data, filling.len);
-		seal_queued(wire);
-		seal(wire, reader_take(&bytes, bytes.len - bytes.len % RECORD_MAX));
-	}
-	buf_add(queue, bytes.data, bytes.len);
-}
-
 bool wire_is_full(const struct wire *wire)
 {
 	return budget_queue_is_full(wire->out.len + wire->unsealed.len);
 }
 
-void wire_probe(struct wire *wire)
-{
-	if (!wire->secured || wire->probed || wire->closing ||
-	    SSL_version(wire->ssl) < TLS1_3_VERSION)
-		return;
-	wire->probed = true;
-	if (SSL_key_update(wire->ssl, SSL_KEY_UPDATE_NOT_REQUESTED))
-		SSL_write(wire->ssl, "", 0);
-	ERR_clear_error();
-}
-
 void wire_shutdown(struct wire *wire)
 {
 	if (wire->secured && !wire->closing) {
-		seal_queued(wire);
+		wire_seal_queued(wire);
 		SSL_shutdown(wire->ssl);
 		ERR_clear_error();
 	}
@@ -430,21 +321,21 @@ static void replay(struct wire *wire)
 		if (wire->eof)
 			take_eof(wire);
 		else
-			take_sealed(wire, buf_reader(&early));
+			wire_take_sealed(wire, buf_reader(&early));
 	} else if (wire->replay) {
 		wire->replay = false;
-		offer(wire, HTTP_TEXT(""));
+		wire_offer(wire, HTTP_TEXT(""));
 	}
 }
 
 static void settle(struct wire *wire)
 {
 	if (budget_count(&wire->counted, wire->in.len + wire->out.len))
-		fail(wire, "the sandbox holds too much unread data");
+		wire_fail(wire, "the sandbox holds too much unread data");
 	else if (wire->strand && wire->strand->failed)
-		fail(wire, "the guest's side is lost");
+		wire_fail(wire, "the guest's side is lost");
 	else if (wire->write_error && (wire->eof || wire->write_error == EPROTO))
-		fail(wire, strerror(wire->write_error));
+		wire_fail(wire, strerror(wire->write_error));
 	else if (wire->closing && !wire->out.len)
 		close_when_done(wire);
 	watch_input(wire);
@@ -479,59 +370,12 @@ static void end_turn(struct turn_task *task)
 		wire->ops->flush(wire->arg);
 	if (is_closed(wire))
 		return;
-	seal_queued(wire);
+	wire_seal_queued(wire);
 	buf_free(&wire->unsealed);
 	if (wire->out.len && !wire->blocked)
 		write_out(wire);
 	if (!is_closed(wire))
 		settle(wire);
-}
-
-static int read_for_tls(BIO *bio, char *out, int len)
-{
-	struct wire *wire = BIO_get_data(bio);
-	size_t part = MIN((size_t)len, wire->sealed.len);
-
-	BIO_clear_retry_flags(bio);
-	if (!part) {
-		BIO_set_retry_read(bio);
-		return -1;
-	}
-	reader_copy(&wire->sealed, out, part);
-	return part;
-}
-
-static int write_for_tls(BIO *bio, const char *data, int len)
-{
-	struct wire *wire = BIO_get_data(bio);
-
-	buf_add(&wire->out, data, len);
-	wire_wake(wire);
-	return len;
-}
-
-static long control_for_tls(UNUSED BIO *bio, int command, UNUSED long number, UNUSED void *pointer)
-{
-	return command == BIO_CTRL_FLUSH;
-}
-
-void wire_start_tls(struct wire *wire, SSL *ssl)
-{
-	static BIO_METHOD *method;
-
-	if (!method) {
-		method = must(BIO_meth_new(BIO_TYPE_SOURCE_SINK, "wire"));
-		BIO_meth_set_read(method, read_for_tls);
-		BIO_meth_set_write(method, write_for_tls);
-		BIO_meth_set_ctrl(method, control_for_tls);
-	}
-	BIO *bio = must(BIO_new(method));
-	BIO_set_data(bio, wire);
-	BIO_set_init(bio, 1);
-	SSL_set_bio(ssl, bio, bio);
-	wire->ssl = ssl;
-	wire->replay_sealed = true;
-	wire_wake(wire);
 }
 
 void wire_set_ops(struct wire *wire, const struct wire_ops *ops, void *arg)

@@ -9,9 +9,9 @@
 
 struct bridge {
 	uint64_t id;
-	Role peer;
 	struct event *readable;
 	size_t credit;
+	Role peer;
 	bool opened, ended;
 };
 

@@ -153,6 +153,7 @@ START_TEST(damaged_messages_read_the_same_however_they_are_split)
 		AUTO_BUF struct buf input = { 0 }, whole = { 0 }, split = { 0 };
 
 		buf_add_text(&input, messages[round % COUNT(messages)].input);
+		ck_assert_ptr_nonnull(input.data);
 		input.data[unit_random(&seed, input.len)] =
 			damage[unit_random(&seed, sizeof(damage))];
 		ck_assert_str_eq(transcribe(buf_reader(&input), &seed, 1 << 30, &whole),

@@ -14,6 +14,7 @@ static void add_mixture(uint64_t *seed, const struct buf *patterns, size_t count
 	for (unsigned parts = unit_random(seed, 12); parts; parts--) {
 		const struct buf *pattern = &patterns[unit_random(seed, count)];
 
+		ck_assert_uint_gt(pattern->len, 0);
 		buf_add(out, pattern->data, pattern->len - (unit_random(seed, 3) == 0));
 		add_random(seed, "ab.", unit_random(seed, 2) * unit_random(seed, 40), out);
 	}
