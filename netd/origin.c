@@ -49,8 +49,11 @@ static void on_strand(void *arg)
 		outbox_add(&origin->outbox, memcpy(xmalloc(bytes.len), bytes.data, bytes.len),
 			   bytes.len);
 		origin->replied = true;
-		buf_free(&origin->unread);
 	}
+	if (origin->replied || !origin->strand->unconsumed)
+		buf_free(&origin->unread);
+	else
+		buf_consume(&origin->unread, origin->unread.len - origin->strand->unconsumed);
 	origin->failed |= origin->strand->failed;
 	origin->ended = origin->strand->ended || origin->strand->failed;
 	origin->blocked = false;
@@ -125,14 +128,6 @@ void origin_note_sent(struct origin *origin, size_t len)
 		strand_consume(origin->strand, len);
 }
 
-static void keep_unread(struct origin *origin, const struct iovec *parts, size_t len)
-{
-	origin->written += len;
-	buf_add_parts(&origin->unread, parts, 0, len);
-	buf_consume(&origin->unread,
-		    origin->unread.len - MIN(origin->unread.len, STRAND_WINDOW_MAX));
-}
-
 /* Returns how much was taken, or less than zero for a failure. */
 static ssize_t send_parts(struct origin *origin, const struct iovec *parts, size_t count,
 			  size_t len)
@@ -140,8 +135,10 @@ static ssize_t send_parts(struct origin *origin, const struct iovec *parts, size
 	if (origin->strand) {
 		ssize_t sent = strand_write(origin->strand, parts, len);
 
-		if (sent > 0 && !origin->replied)
-			keep_unread(origin, parts, sent);
+		if (sent > 0 && !origin->replied) {
+			origin->written += sent;
+			buf_add_parts(&origin->unread, parts, 0, sent);
+		}
 		return sent;
 	}
 	ssize_t sent = writev(origin->fd, parts, count);

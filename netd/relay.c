@@ -203,13 +203,18 @@ static bool admit(struct relay *relay, const struct segment *segment, bool next)
 	    (segment->data.len && window_is_withdrawn(&relay->wire, &relay->origin)) ||
 	    !stack_has_room(relay, next ? segment->seq + 1 : end))
 		return false;
+	bool early = seq_after(segment->seq, relay->wire.expected);
+	bool fills_gap = relay->early && !early;
+
+	if (!next && !fills_gap && !stack_takes_disorder(relay->stack, relay->wire.expected))
+		return false;
 	if (segment->flags & TH_FIN) {
 		if (relay->fin_seen ? end != relay->fin_seq : seq_after(relay->wire.expected, end))
 			return false;
 		relay->fin_seen = true;
 		relay->fin_seq = end;
 	}
-	if (seq_after(segment->seq, relay->wire.expected))
+	if (early)
 		return admit_early(relay, end);
 	if (seq_after(end, relay->wire.expected))
 		relay->wire.expected = end;

@@ -22,6 +22,14 @@
 #define DATA_MAX (PACKET_MAX - IPV4_HEADER_SIZE - SEGMENT_HEADER_SIZE)
 #define PORT 1
 #define FAR_OUTSIDE_WINDOW (1U << 30)
+/*
+ * libslirp misses the end of its queue of early segments, and follows a wild pointer, if the next
+ * number that it expects is 0. So its numbers start here, whatever the guest's are. Should they
+ * ever come round, it gets only single bytes for the last stretch, and two in place of the very
+ * last.
+ */
+#define FIRST_SEQ 2
+#define LAST_STRETCH (256 * 1024)
 #define TRIM_MS 500
 #define HEAP_CHUNK_MAX (4 * 1024 * 1024)
 
@@ -31,7 +39,7 @@ struct stack {
 	void *owner;
 	int64_t clock_ns;
 	uint32_t shift;	     /* from libslirp's sequence numbers to marks */
-	uint32_t spared;     /* how many of the guest's bytes it has not seen */
+	uint32_t spared;     /* from its numbers to the guest's: it grows by what it does not see */
 	struct reader next;  /* what the one byte that it is reading stands for */
 	int wanted, allowed; /* events */
 };
@@ -149,26 +157,33 @@ void stack_tick(struct stack *stack)
 void stack_input(struct stack *stack, const struct segment *segment, bool next)
 {
 	static uint8_t frame[HEADERS_SIZE + DATA_MAX];
-	size_t len = MIN(segment->data.len, next ? 1 : DATA_MAX);
+	uint32_t seq = segment->seq - stack->spared;
+	size_t copied = MIN(segment->data.len, next ? 1 : DATA_MAX);
+	size_t len = copied + (next && copied && seq == UINT32_MAX);
 	struct packet packet = { .source = addr_from_ipv4(guest_address),
 				 .destination = addr_from_ipv4(remote_address),
 				 .protocol = IPPROTO_TCP };
 	struct segment plain = { .source_port = PORT,
 				 .destination_port = PORT,
-				 .seq = segment->seq - stack->spared,
+				 .seq = seq,
 				 .ack = segment->ack - stack->shift,
 				 .flags = segment->flags,
 				 .window = segment->window };
 	uint8_t *header = segment_write_header(&plain, frame + HEADERS_SIZE);
 
-	if (len)
-		memcpy(frame + HEADERS_SIZE, segment->data.data, len);
+	if (copied)
+		memcpy(frame + HEADERS_SIZE, segment->data.data, copied);
 	packet_seal(&packet, header, SEGMENT_HEADER_SIZE + len, reader_of(NULL, 0));
 	packet_write_header(&packet, put_u16(frame + 2 * ETHER_ADDR_LEN, ETHERTYPE_IP));
 	if (next)
 		stack->next = segment->data;
 	slirp_input(enter(stack), frame, HEADERS_SIZE + len);
 	stack->next.len = 0;
+}
+
+bool stack_takes_disorder(const struct stack *stack, uint32_t guest_seq)
+{
+	return guest_seq - stack->spared < UINT32_MAX - LAST_STRETCH;
 }
 
 /* TCP answers a segment outside its window with an acknowledgement. */
@@ -207,7 +222,9 @@ struct stack *stack_new(const struct stack_handlers *handlers, void *owner, uint
 	};
 	struct stack *stack = NEW(struct stack);
 
-	*stack = (struct stack){ .handlers = handlers, .owner = owner, .shift = mark };
+	*stack = (struct stack){
+		.handlers = handlers, .owner = owner, .shift = mark, .spared = guest_seq - FIRST_SEQ
+	};
 	stack->slirp = must(slirp_new(&config, &callbacks, stack));
 	heap.stacks++;
 	heap.peak = MAX(heap.peak, heap.stacks);

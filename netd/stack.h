@@ -39,6 +39,9 @@ void stack_free(struct stack *stack);
  */
 void stack_input(struct stack *stack, const struct segment *segment, bool next);
 
+/* Whether it may begin to get data that is not `next`, while the guest's next number is this. */
+bool stack_takes_disorder(const struct stack *stack, uint32_t guest_seq);
+
 /* Makes it output its acknowledgement number and window, and changes nothing else. */
 void stack_ask_ack(struct stack *stack, uint32_t guest_seq);
 

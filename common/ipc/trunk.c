@@ -89,6 +89,7 @@ static void send_piece(struct strand *strand, Piece piece, const struct iovec *p
 	piece.open = is_netd(strand->trunk) && !strand->opened;
 	strand->opened = true;
 	strand->credit -= len;
+	strand->unconsumed += len;
 	ipc_send_bulk(strand->trunk->channel, &piece.base, parts, len);
 }
 
@@ -125,11 +126,13 @@ void strand_consume(struct strand *strand, size_t len)
 	Piece piece = PIECE__INIT;
 
 	strand->consumed += len;
-	if (strand->consumed < strand->window / 2 || !is_heard(strand))
+	if (strand->consumed < strand->window / 4 || !is_heard(strand))
 		return;
-	size_t window = budget_is_tight() ? MAX(strand->window / 2, STRAND_WINDOW_MIN)
-					  : MIN(strand->window * 2, STRAND_WINDOW_MAX);
+	size_t window = budget_is_tight()
+				? MAX(strand->window - strand->consumed, STRAND_WINDOW_MIN)
+				: MIN(strand->window * 2, STRAND_WINDOW_MAX);
 
+	piece.consumed = strand->consumed;
 	piece.credit = strand->consumed + window - strand->window;
 	strand->window = window;
 	send_piece(strand, piece, NULL, 0);
@@ -252,10 +255,12 @@ static int on_piece(struct ipc_message *message)
 	if (!strand || !strand->opened || !is_heard(strand))
 		return 0;
 	if (len > strand->granted || (len && strand->ended) ||
+	    piece->consumed > strand->unconsumed ||
 	    piece->credit > STRAND_WINDOW_MAX - strand->credit)
 		return -EPROTO;
 	strand->granted -= len;
 	strand->credit += piece->credit;
+	strand->unconsumed -= piece->consumed;
 	strand->ended |= piece->end;
 	strand->forsaken = piece->close;
 	deliver(strand, message->payload);

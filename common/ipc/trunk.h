@@ -22,8 +22,9 @@
 struct trunk;
 
 struct strand {
-	bool ended;  /* no more will arrive than is there to read */
-	bool failed; /* nothing more will arrive or leave */
+	bool ended;	   /* no more will arrive than is there to read */
+	bool failed;	   /* nothing more will arrive or leave */
+	size_t unconsumed; /* of what was written, as far as the peer has said */
 
 	/* The rest is private. */
 	struct trunk *trunk;

@@ -66,7 +66,7 @@ static void pass_on(struct bridge *bridge, const Piece *piece, struct reader pay
 	Piece reply = PIECE__INIT;
 
 	reply.id = bridge->id;
-	reply.credit = MAX(sent, 0);
+	reply.credit = reply.consumed = MAX(sent, 0);
 	reply.close = sent < 0 && errno == EPIPE;
 	if (reply.credit || reply.close)
 		ipc_send(stage_channel(bridge->peer), &reply.base);

@@ -214,11 +214,12 @@ def test_a_stream_may_arrive_a_byte_at_a_time(lab: Lab) -> None:
 
 
 class Handmade:
-    """A connection whose guest is the test. Its first byte has sequence number 1."""
+    """A connection whose guest is the test. Its numbers count from that of its SYN."""
 
-    def __init__(self, lab: Lab, kind: str = "stream", options: bytes = b"\2\4\2\0") -> None:
+    def __init__(self, lab: Lab, kind: str = "stream", options: bytes = b"\2\4\2\0",
+                 syn: int = 0) -> None:
         self.port, listener = Port(lab, kind), lab.world.listen(ORIGIN, 7)
-        self.ack = 0
+        self.syn, self.ack = syn, 0
         self.send(0, SYN, options=options)
         seq, _, flags, _ = self.port.segment()
         assert flags == SYN | ACK
@@ -227,8 +228,8 @@ class Handmade:
 
     def send(self, seq: int, flags: int, data: bytes = b"", options: bytes = b"",
              unfinished: bool = False) -> None:
-        self.port.send(sealed(GUEST, ORIGIN, TCP, tcp(7, seq, self.ack, flags, data, options),
-                              unfinished))
+        segment = tcp(7, (self.syn + seq) % 2**32, self.ack, flags, data, options)
+        self.port.send(sealed(GUEST, ORIGIN, TCP, segment, unfinished))
 
 
 def test_a_stream_that_lost_its_framing_ends_and_the_vmm_may_reconnect(lab: Lab) -> None:
@@ -303,6 +304,16 @@ def test_a_fin_that_overtakes_its_data_waits_for_it(lab: Lab) -> None:
     flow.send(6, ACK | FIN, b"world")
     flow.send(1, ACK, b"hello")
     assert read_all(flow.far) == b"helloworld"
+
+
+@pytest.mark.parametrize("syn", [-11, -6, -7])
+def test_reassembly_that_ends_at_number_zero_does_no_harm(lab: Lab, syn: int) -> None:
+    """libslirp would then read past the end of its queue."""
+    flow = Handmade(lab, syn=syn)
+    flow.send(6, ACK, b"world")
+    flow.send(1, ACK, b"hello")
+    flow.send(11, ACK | FIN, b"!")
+    assert read_all(flow.far) == b"helloworld!"
 
 
 def test_libkruns_large_frames_with_unfinished_checksums_pass(lab: Lab) -> None:

@@ -182,12 +182,13 @@ END_TEST
 static const struct {
 	const char *name;
 	size_t len;
-	uint32_t credit;
+	uint32_t credit, consumed;
 	bool after_end;
 } abuses[] = {
-	{ "bytes without credit", STRAND_WINDOW_MIN, 0, false },
-	{ "more credit than a window", 0, STRAND_WINDOW_MAX, false },
-	{ "bytes after the end", 1, 0, true },
+	{ "bytes without credit", STRAND_WINDOW_MIN, 0, 0, false },
+	{ "more credit than a window", 0, STRAND_WINDOW_MAX, 0, false },
+	{ "more consumed than was written", 0, 0, 1, false },
+	{ "bytes after the end", 1, 0, 0, true },
 };
 
 START_TEST(a_peer_that_breaks_the_rules_loses_the_channel)
@@ -206,6 +207,7 @@ START_TEST(a_peer_that_breaks_the_rules_loses_the_channel)
 	ck_assert(!far.strand->failed);
 	piece.id = 1;
 	piece.credit = abuses[_i].credit;
+	piece.consumed = abuses[_i].consumed;
 	ipc_send_payload(raw, &piece.base, reader_of(zeros, abuses[_i].len));
 	ck_assert_int_eq(ipc_drain(raw, 0), 0);
 	settle();
