@@ -8,6 +8,9 @@
 
 #define MSS_MIN 88
 #define MSS_DEFAULT 536
+/* Whole pages, which the kernels on both sides move faster than the few bytes more that would fit.
+ */
+#define OWN_MSS_MAX (60 * 1024)
 #define OWN_SCALE 7
 
 /* Data on its way to the guest. It is empty between calls into a stack. */
@@ -113,7 +116,7 @@ void wire_send_syn(struct wire *wire, bool answer)
 					     .ack = wire->received,
 					     .flags = TH_SYN | (answer ? TH_ACK : 0),
 					     .window = UINT16_MAX,
-					     .mss = link_mss(wire),
+					     .mss = MIN(link_mss(wire), OWN_MSS_MAX),
 					     .scaled = wire->scaled,
 					     .scale = OWN_SCALE });
 }
