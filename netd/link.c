@@ -307,9 +307,10 @@ static ssize_t write_stream(struct link *link)
 		size_t room =
 			link->out.len > STREAM_WRITE_MAX ? stream_room(link) : STREAM_WRITE_MAX;
 
-		errno = EAGAIN;
-		if (!room)
+		if (!room) {
+			errno = EAGAIN;
 			return -1;
+		}
 		link->out_unsent = whole_frames(buf_reader(&link->out), room);
 	}
 	ssize_t sent = send(link->fd, link->out.data, link->out_unsent, MSG_NOSIGNAL);

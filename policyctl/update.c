@@ -39,7 +39,7 @@ static struct loaded *load_over(struct client *client, struct load_flags *flags,
 	return loaded;
 }
 
-/* Returns only with an error: freeing a large policy would take a tenth of the time. */
+/* Returns only with an error, so that nobody waits for a large policy to be freed. */
 static const char *try_update(struct client *client, struct load_flags *flags,
 			      const char *first_rule)
 {
