@@ -1,6 +1,7 @@
 /*
  * Distrusts the VMM and the guest behind it. A new netd inherits the descriptor of one that was
- * killed, so a stream is read and written in whole frames wherever the kernel allows it.
+ * killed, so a stream is written in whole frames wherever the kernel allows it, and the new reader
+ * looks for the start of one.
  */
 #include "netd/link.h"
 
@@ -14,11 +15,11 @@
 
 #include "common/buf.h"
 #include "common/timer.h"
+#include "netd/framing.h"
 #include "netd/limiter.h"
 #include "netd/packet.h"
 
 #define FRAME_MAX (ETHER_HDR_LEN + IPV6_HEADER_SIZE + PACKET_MAX)
-#define PREFIX_SIZE 4
 /* A longer frame in a stream is taken for lost framing, and ends the link. */
 #define STREAM_FRAME_MAX (192 * 1024)
 /* Linux takes a write of this size to a Unix stream whole or not at all. */
@@ -28,10 +29,12 @@
 #define FRAMES_PER_TURN 64
 /* A batch ends once it is this long, and the buffer has room for one more frame. */
 #define BATCH_BYTES (2048 * 1024)
-#define IN_SIZE roundup(BATCH_BYTES + PREFIX_SIZE + STREAM_FRAME_MAX, PAGE_MAX)
+#define IN_SIZE roundup(BATCH_BYTES + FRAMING_PREFIX_SIZE + STREAM_FRAME_MAX, PAGE_MAX)
 #define PAGE_MAX (64 * 1024)
 /* The memory that a long batch touched goes back this much later. */
 #define TRIM_MS 1000
+#define HEAVY_FRAMES_PER_MS 64
+#define GATHER_US 30
 #define QUEUE_BUSY (128 * 1024)
 #define QUEUE_MAX (4 * 1024 * 1024)
 /* The first datagram of vfkit, and of libkrun when it imitates vfkit. */
@@ -41,6 +44,12 @@ struct direction {
 	struct limiter limiter;
 	struct event *repaid;
 	bool in_debt;
+};
+
+struct pace {
+	int64_t since_ms, frames; /* both ways */
+	unsigned last_batch;	  /* of frames from the guest */
+	bool heavy;
 };
 
 struct link {
@@ -54,17 +63,25 @@ struct link {
 	bool configured, blocked, broken;
 	struct event *readable, *writable, *flush, *trim;
 	struct direction egress, ingress;
+	struct pace pace;
 	TAILQ_HEAD(, link_waiter) waiters;
 
 	struct buf out;	   /* frames, each after its length */
 	size_t out_unsent; /* of a write that the kernel took in part */
 	uint8_t *in;
 	size_t in_start, in_end; /* what was taken from a stream and is not yet handled */
+	bool seeking;		 /* those bytes may start inside a frame */
 };
 
 bool link_has_offloads(const struct link *link)
 {
 	return link->framing == ATTACH__FRAMING__TAP;
+}
+
+static bool is_socket(const struct link *link)
+{
+	return link->framing == ATTACH__FRAMING__STREAM ||
+	       link->framing == ATTACH__FRAMING__DATAGRAM;
 }
 
 static bool is_busy(const struct link *link)
@@ -157,6 +174,8 @@ static void deliver(struct link *link, struct reader bytes)
 	counts_add(link->counts, COUNT_FRAMES_SENT, 1);
 	counts_add(link->counts, COUNT_BYTES_SENT, bytes.len);
 	charge(&link->egress, bytes.len);
+	link->pace.frames++;
+	link->pace.last_batch++;
 
 	uint8_t kind = header.gso_type & ~VIRTIO_NET_HDR_GSO_ECN;
 	struct frame frame = {
@@ -193,25 +212,17 @@ static void read_frames(struct link *link)
 	}
 }
 
-static struct reader take_frame(struct reader *stream)
+static struct reader unhandled(const struct link *link)
 {
-	return reader_take(stream, reader_u32(stream));
+	return reader_of(link->in + link->in_start, link->in_end - link->in_start);
 }
 
-/* The length of the whole frames that `stream` starts with: one, and more up to `most`. */
-static size_t whole_frames(struct reader stream, size_t most)
+static void fill_from_stream(struct link *link)
 {
-	const uint8_t *start = stream.data;
-	size_t len = 0;
-
-	while (!take_frame(&stream).failed && (!len || (size_t)(stream.data - start) <= most))
-		len = stream.data - start;
-	return len;
-}
-
-static void take_from_stream(struct link *link, size_t most)
-{
-	ssize_t got = recv(link->fd, link->in + link->in_end, most, 0);
+	link->in_end -= link->in_start;
+	memmove(link->in, link->in + link->in_start, link->in_end);
+	link->in_start = 0;
+	ssize_t got = recv(link->fd, link->in + link->in_end, IN_SIZE - link->in_end, 0);
 
 	if (got > 0)
 		link->in_end += got;
@@ -219,34 +230,18 @@ static void take_from_stream(struct link *link, size_t most)
 		break_link(link);
 }
 
-/* A read that empties the stream ends where a write did. Any other is carried on to a frame's end.
- */
-static void fill_from_stream(struct link *link)
-{
-	link->in_end -= link->in_start;
-	memmove(link->in, link->in + link->in_start, link->in_end);
-	link->in_start = 0;
-	take_from_stream(link, BATCH_BYTES - link->in_end);
-	if (link->in_end < BATCH_BYTES)
-		return;
-	size_t whole = whole_frames(reader_of(link->in, link->in_end), SIZE_MAX);
-
-	if (link->in_end > whole && link->in_end < whole + PREFIX_SIZE)
-		take_from_stream(link, whole + PREFIX_SIZE - link->in_end);
-	struct reader cut = reader_of(link->in + whole, link->in_end - whole);
-	uint32_t len = reader_u32(&cut);
-
-	if (len > cut.len && len <= STREAM_FRAME_MAX)
-		take_from_stream(link, len - cut.len);
-}
-
 static void read_stream(struct link *link)
 {
-	if (!whole_frames(reader_of(link->in + link->in_start, link->in_end - link->in_start), 0))
+	if (link->seeking || !framing_whole(unhandled(link), 0))
 		fill_from_stream(link);
-	while (!link->egress.in_debt) {
-		struct reader stream =
-			reader_of(link->in + link->in_start, link->in_end - link->in_start);
+	if (link->seeking) {
+		struct reader stream = unhandled(link);
+
+		link->seeking = !framing_seek(&stream);
+		link->in_start = link->in_end - stream.len;
+	}
+	while (!link->seeking && !link->egress.in_debt) {
+		struct reader stream = unhandled(link);
 		uint32_t len = reader_u32(&stream);
 		struct reader frame = reader_take(&stream, len);
 
@@ -256,15 +251,36 @@ static void read_stream(struct link *link)
 		}
 		if (frame.failed)
 			return;
-		link->in_start += PREFIX_SIZE + len;
+		link->in_start += FRAMING_PREFIX_SIZE + len;
 		deliver(link, frame);
 	}
+}
+
+/*
+ * A VMM writes to its socket a frame at a time, and pays for waking netd each time. Under heavy
+ * traffic that netd keeps up with, it lets a few frames gather, as a network card does.
+ */
+static void let_frames_gather(struct link *link)
+{
+	struct pace *pace = &link->pace;
+	int64_t now = now_ms();
+
+	if (now != pace->since_ms) {
+		pace->heavy = pace->frames / (now - pace->since_ms) >= HEAVY_FRAMES_PER_MS;
+		pace->since_ms = now;
+		pace->frames = 0;
+	}
+	if (pace->heavy && pace->last_batch < FRAMES_PER_TURN)
+		usleep(GATHER_US);
 }
 
 static void on_readable(UNUSED int fd, UNUSED short what, void *arg)
 {
 	struct link *link = arg;
 
+	if (is_socket(link))
+		let_frames_gather(link);
+	link->pace.last_batch = 0;
 	if (link->framing == ATTACH__FRAMING__STREAM)
 		read_stream(link);
 	else
@@ -295,7 +311,7 @@ static size_t stream_room(const struct link *link)
 	/* The kernel counts its own overhead too. */
 	size_t room = (size - used) / 4 * 3;
 
-	if (room >= PREFIX_SIZE + FRAME_MAX)
+	if (room >= FRAMING_PREFIX_SIZE + FRAME_MAX)
 		return room;
 	return used > size / 4 ? 0 : STREAM_WRITE_MAX;
 }
@@ -311,7 +327,7 @@ static ssize_t write_stream(struct link *link)
 			errno = EAGAIN;
 			return -1;
 		}
-		link->out_unsent = whole_frames(buf_reader(&link->out), room);
+		link->out_unsent = framing_whole(buf_reader(&link->out), room);
 	}
 	ssize_t sent = send(link->fd, link->out.data, link->out_unsent, MSG_NOSIGNAL);
 
@@ -322,11 +338,11 @@ static ssize_t write_stream(struct link *link)
 static ssize_t write_datagram(struct link *link)
 {
 	struct reader queue = buf_reader(&link->out);
-	struct reader frame = take_frame(&queue);
+	struct reader frame = framing_take(&queue);
 
 	if (send(link->fd, frame.data, frame.len, MSG_NOSIGNAL) < 0 && errno != EMSGSIZE)
 		return -1;
-	return PREFIX_SIZE + frame.len;
+	return FRAMING_PREFIX_SIZE + frame.len;
 }
 
 void link_flush(struct link *link)
@@ -379,14 +395,14 @@ static ssize_t write_parts(const struct link *link, struct reader first, struct 
 
 static void queue_frame(struct link *link, struct reader head, struct reader body)
 {
-	uint8_t prefix[PREFIX_SIZE];
-	size_t len = PREFIX_SIZE + head.len + body.len;
+	uint8_t prefix[FRAMING_PREFIX_SIZE];
+	size_t len = FRAMING_PREFIX_SIZE + head.len + body.len;
 	ssize_t sent = 0;
 
 	put_u32(prefix, head.len + body.len);
 	if (link->framing == ATTACH__FRAMING__STREAM && len >= STREAM_DIRECT && !link->out.len &&
 	    stream_room(link) >= len)
-		sent = write_parts(link, reader_of(prefix, PREFIX_SIZE), head, body);
+		sent = write_parts(link, reader_of(prefix, FRAMING_PREFIX_SIZE), head, body);
 	if (sent == (ssize_t)len)
 		return;
 	if (link->out.len >= QUEUE_MAX) {
@@ -395,7 +411,7 @@ static void queue_frame(struct link *link, struct reader head, struct reader bod
 	}
 	if (!link->out.len)
 		event_active(link->flush, 0, 0);
-	buf_add(&link->out, prefix, PREFIX_SIZE);
+	buf_add(&link->out, prefix, FRAMING_PREFIX_SIZE);
 	buf_add(&link->out, head.data, head.len);
 	buf_add(&link->out, body.data, body.len);
 	if (sent > 0) {
@@ -423,7 +439,8 @@ void link_send(struct link *link, const struct virtio_net_hdr *offload, struct r
 	counts_add(link->counts, COUNT_FRAMES_RECEIVED, 1);
 	counts_add(link->counts, COUNT_BYTES_RECEIVED, head.len + body.len);
 	charge(&link->ingress, head.len + body.len);
-	if (link->framing == ATTACH__FRAMING__STREAM || link->framing == ATTACH__FRAMING__DATAGRAM)
+	link->pace.frames++;
+	if (is_socket(link))
 		queue_frame(link, head, body);
 	else
 		write_frame(link, offload, head, body);
@@ -466,11 +483,12 @@ struct link *link_new(struct event_base *base, struct counts *counts,
 	return link;
 }
 
-void link_attach(struct link *link, int fd, Attach__Framing framing)
+void link_attach(struct link *link, int fd, const Attach *attach)
 {
 	detach(link);
 	link->fd = fd;
-	link->framing = framing;
+	link->framing = attach->framing;
+	link->seeking = attach->inherited;
 	link->readable = must(event_new(link->base, fd, EV_READ | EV_PERSIST, on_readable, link));
 	link->writable = must(event_new(link->base, fd, EV_WRITE, on_flush, link));
 	evutil_make_socket_nonblocking(fd);

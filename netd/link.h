@@ -32,7 +32,7 @@ struct link *link_new(struct event_base *base, struct counts *counts,
 		      const struct link_handlers *handlers, void *arg);
 
 /* Takes `fd`, in place of any earlier one. Nothing is read before the first link_configure. */
-void link_attach(struct link *link, int fd, Attach__Framing framing);
+void link_attach(struct link *link, int fd, const Attach *attach);
 void link_configure(struct link *link, const RateLimit *egress, const RateLimit *ingress);
 
 /* Whether link_send honours `offload`. */

@@ -2,6 +2,7 @@
 noinst_LIBRARIES += libnetd.a
 libnetd_a_SOURCES = \
 	netd/fragment.c netd/fragment.h \
+	netd/framing.c netd/framing.h \
 	netd/limiter.c netd/limiter.h \
 	netd/outbox.c netd/outbox.h \
 	netd/packet.c netd/packet.h
@@ -29,12 +30,13 @@ netd_netd_SOURCES = \
 	netd/wire.c netd/wire.h
 netd_netd_LDADD = libnetd.a $(SLIRP_LIBS) $(COMMON_LIBS)
 
-netd_tests = tests/unit/net_fragment tests/unit/net_limiter tests/unit/net_outbox \
-	tests/unit/net_packet
+netd_tests = tests/unit/net_fragment tests/unit/net_framing tests/unit/net_limiter \
+	tests/unit/net_outbox tests/unit/net_packet
 check_PROGRAMS += $(netd_tests)
 TESTS += $(netd_tests)
 NETD_TEST_LIBS = libunit.a libnetd.a $(COMMON_LIBS) $(CHECK_LIBS)
 tests_unit_net_fragment_LDADD = $(NETD_TEST_LIBS)
+tests_unit_net_framing_LDADD = $(NETD_TEST_LIBS)
 tests_unit_net_limiter_LDADD = $(NETD_TEST_LIBS)
 tests_unit_net_outbox_LDADD = $(NETD_TEST_LIBS)
 tests_unit_net_packet_LDADD = $(NETD_TEST_LIBS)

@@ -74,13 +74,12 @@ static void on_link_lost(void *arg)
 static int on_attach(struct ipc_message *message)
 {
 	struct netd *netd = message->arg;
-	const Attach *attach = message->body;
 
 	if (message->fds[0] < 0)
 		return -EBADMSG;
 	if (netd->guest.mac_learned)
 		forget_guest(netd);
-	link_attach(netd->link, fd_move(&message->fds[0]), attach->framing);
+	link_attach(netd->link, fd_move(&message->fds[0]), message->body);
 	return 0;
 }
 

@@ -7,7 +7,7 @@
 #include "netd/output.h"
 #include "netd/window.h"
 
-#define FRAMES_PER_READ 2
+#define FRAMES_PER_READ 8
 #define FLOW_EARLY_MAX 128
 #define ALL_EARLY_MAX 2048
 #define EXCHANGES_BEFORE_DELAY 2

@@ -8,9 +8,10 @@
 #define STREAK_PER_WINDOW 8
 /* For all busy flows together, well within a tap's queue. */
 #define FROM_GUEST_FRAMES 256
-/* For any flow; and beyond that, for all together. */
+/* For any flow; and beyond that, for all together, within the queue of a VMM's tap. */
 #define TO_GUEST_MIN (64 * 1024)
-#define TO_GUEST_MAX (1024 * 1024)
+#define TO_GUEST_FRAMES 720
+#define TO_GUEST_MAX (4 * 1024 * 1024)
 #define TIGHT_MIN (16 * 1024)
 
 /* Either end would sit on a window of one segment until a timer ran out. */
@@ -37,8 +38,9 @@ bool window_is_withdrawn(const struct wire *wire, const struct origin *origin)
 size_t window_to_guest(const struct wire *wire)
 {
 	size_t others = wire->flow->netd->held.in_flight - wire->in_flight;
-	size_t most = budget_is_tight() ? tight_window(wire)
-					: TO_GUEST_MAX - MIN(others, TO_GUEST_MAX - TO_GUEST_MIN);
+	size_t all = MIN(wire->mss * TO_GUEST_FRAMES, TO_GUEST_MAX);
+	size_t most =
+		budget_is_tight() ? tight_window(wire) : MAX(all - MIN(others, all), TO_GUEST_MIN);
 
 	return MIN(wire->window, most);
 }

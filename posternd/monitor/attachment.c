@@ -30,13 +30,14 @@ static bool is_stream(const struct monitor *monitor)
 	return monitor->attach->framing == ATTACH__FRAMING__STREAM;
 }
 
-void attachment_send(const struct monitor *monitor)
+void attachment_send(const struct monitor *monitor, bool inherited)
 {
 	Attach attach = ATTACH__INIT;
 
 	if (monitor->fds[KEPT_LINK] < 0 || !monitor->sandbox)
 		return;
 	attach.framing = monitor->attach->framing;
+	attach.inherited = inherited;
 	ipc_send_fds(child_channel(monitor, ROLE__NETD), &attach.base, &monitor->fds[KEPT_LINK], 1);
 }
 
@@ -92,7 +93,7 @@ static void on_arrival(int socket, UNUSED short what, void *arg)
 	}
 	setsockopt(link, SOL_SOCKET, SO_SNDBUF, &(int){ SEND_BUFFER_SIZE }, sizeof(int));
 	monitor_keep(monitor, KEPT_LINK, &link);
-	attachment_send(monitor);
+	attachment_send(monitor, false);
 	monitor_note_process(monitor, "a VMM attached");
 }
 

@@ -113,7 +113,7 @@ static void brief(const struct child *child)
 	if (child->role == ROLE__POLICYD)
 		brief_policyd(monitor, child->channel);
 	if (child->role == ROLE__NETD)
-		attachment_send(monitor);
+		attachment_send(monitor, monitor->phase != PHASE_STARTING);
 	if (child->role == ROLE__SECRETD)
 		ipc_send_fds(child->channel, &key.base, &monitor->fds[KEPT_CA_KEY], 1);
 	if (child->role == ROLE__TLSD || child->role == ROLE__SECRETD)

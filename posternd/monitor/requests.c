@@ -170,7 +170,7 @@ static int on_create(struct ipc_message *message)
 		monitor_end(monitor, false);
 		return 0;
 	}
-	attachment_send(monitor);
+	attachment_send(monitor, false);
 	staged(client)->policy = fd_move(&message->fds[0]);
 	staged(client)->document = fd_move(&message->fds[1]);
 	monitor_keep(monitor, KEPT_TEMPLATE, &message->fds[2]);

@@ -1,10 +1,12 @@
 """netd's side of the link: framings, a guest that configures itself, and frames that are wrong."""
+import fcntl
 import os
 import random
 import select
 import signal
 import socket
 import struct
+import termios
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -100,6 +102,20 @@ def test_a_stream_keeps_its_framing_when_netd_is_killed(lab: Lab) -> None:
         wait_for(lambda: port.sandbox.pids().get("netd") not in (None, netd), "a new netd")
     greet(*pair(lab, cable.guest, ORIGIN))
     assert counter(port.sandbox, "frames_malformed") == 0
+
+
+@pytest.mark.parametrize("taken", [2, 30, 33_000])
+def test_a_new_netd_finds_the_end_of_a_frame_that_the_last_one_began(lab: Lab, taken: int) -> None:
+    port = Port(lab, "stream", "--net public --mtu 65520")
+    port.ping()
+    frame = port.framed(sealed(GUEST, GATEWAY, ICMP, b"\x08" + bytes(7) + noise(60_000)))
+    netd = port.sandbox.pids()["netd"]
+    port.sock.sendall(frame[:taken])
+    wait_for(lambda: fcntl.ioctl(port.sock, termios.TIOCOUTQ, bytes(4)) == bytes(4), "netd's read")
+    os.kill(netd, signal.SIGKILL)
+    wait_for(lambda: port.sandbox.pids().get("netd") not in (None, netd), "a new netd")
+    port.sock.sendall(frame[taken:])
+    port.ping()
 
 
 def test_a_stock_guest_configures_itself(lab: Lab) -> None:
