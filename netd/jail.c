@@ -10,7 +10,7 @@ const struct jail_rule netd_jail[] = {
 	JAIL_ALLOW(read, "frames"),
 	JAIL_ALLOW(writev, "frames, with their headers apart"),
 	JAIL_ALLOW(recvfrom, "payload"),
-	JAIL_ALLOW(clock_nanosleep, "letting a busy VMM's frames gather"),
+	JAIL_ALLOW(clock_nanosleep, "letting a busy guest's frames gather"),
 	JAIL_ALLOW_IF(shutdown, ARG_INT_IS(1, SHUT_WR), "the guest's half-close"),
 	JAIL_ALLOW_IF(shutdown, ARG_INT_IS(1, SHUT_RDWR), "a stream that lost its framing"),
 	JAIL_ALLOW_IF(fcntl, ARG_INT_IS(1, F_GETFL), "making the link non-blocking"),

@@ -17,7 +17,9 @@
 #include "common/timer.h"
 #include "netd/framing.h"
 #include "netd/limiter.h"
+#include "netd/pace.h"
 #include "netd/packet.h"
+#include "netd/stack.h"
 
 #define FRAME_MAX (ETHER_HDR_LEN + IPV6_HEADER_SIZE + PACKET_MAX)
 /* A longer frame in a stream is taken for lost framing, and ends the link. */
@@ -33,8 +35,6 @@
 #define PAGE_MAX (64 * 1024)
 /* The memory that a long batch touched goes back this much later. */
 #define TRIM_MS 1000
-#define HEAVY_FRAMES_PER_MS 64
-#define GATHER_US 30
 #define QUEUE_BUSY (128 * 1024)
 #define QUEUE_MAX (4 * 1024 * 1024)
 /* The first datagram of vfkit, and of libkrun when it imitates vfkit. */
@@ -44,12 +44,6 @@ struct direction {
 	struct limiter limiter;
 	struct event *repaid;
 	bool in_debt;
-};
-
-struct pace {
-	int64_t since_ms, frames; /* both ways */
-	unsigned last_batch;	  /* of frames from the guest */
-	bool heavy;
 };
 
 struct link {
@@ -76,12 +70,6 @@ struct link {
 bool link_has_offloads(const struct link *link)
 {
 	return link->framing == ATTACH__FRAMING__TAP;
-}
-
-static bool is_socket(const struct link *link)
-{
-	return link->framing == ATTACH__FRAMING__STREAM ||
-	       link->framing == ATTACH__FRAMING__DATAGRAM;
 }
 
 static bool is_busy(const struct link *link)
@@ -174,8 +162,8 @@ static void deliver(struct link *link, struct reader bytes)
 	counts_add(link->counts, COUNT_FRAMES_SENT, 1);
 	counts_add(link->counts, COUNT_BYTES_SENT, bytes.len);
 	charge(&link->egress, bytes.len);
-	link->pace.frames++;
-	link->pace.last_batch++;
+	link->pace.batch.frames++;
+	link->pace.batch.bytes += bytes.len;
 
 	uint8_t kind = header.gso_type & ~VIRTIO_NET_HDR_GSO_ECN;
 	struct frame frame = {
@@ -256,31 +244,12 @@ static void read_stream(struct link *link)
 	}
 }
 
-/*
- * A VMM writes to its socket a frame at a time, and pays for waking netd each time. Under heavy
- * traffic that netd keeps up with, it lets a few frames gather, as a network card does.
- */
-static void let_frames_gather(struct link *link)
-{
-	struct pace *pace = &link->pace;
-	int64_t now = now_ms();
-
-	if (now != pace->since_ms) {
-		pace->heavy = pace->frames / (now - pace->since_ms) >= HEAVY_FRAMES_PER_MS;
-		pace->since_ms = now;
-		pace->frames = 0;
-	}
-	if (pace->heavy && pace->last_batch < FRAMES_PER_TURN)
-		usleep(GATHER_US);
-}
-
 static void on_readable(UNUSED int fd, UNUSED short what, void *arg)
 {
 	struct link *link = arg;
 
-	if (is_socket(link))
-		let_frames_gather(link);
-	link->pace.last_batch = 0;
+	if (pace_should_wait(&link->pace, stacks_count(), now_ms()))
+		usleep(PACE_WAIT_US);
 	if (link->framing == ATTACH__FRAMING__STREAM)
 		read_stream(link);
 	else
@@ -439,8 +408,9 @@ void link_send(struct link *link, const struct virtio_net_hdr *offload, struct r
 	counts_add(link->counts, COUNT_FRAMES_RECEIVED, 1);
 	counts_add(link->counts, COUNT_BYTES_RECEIVED, head.len + body.len);
 	charge(&link->ingress, head.len + body.len);
-	link->pace.frames++;
-	if (is_socket(link))
+	link->pace.period.frames++;
+	link->pace.period.bytes += head.len + body.len;
+	if (link->framing == ATTACH__FRAMING__STREAM || link->framing == ATTACH__FRAMING__DATAGRAM)
 		queue_frame(link, head, body);
 	else
 		write_frame(link, offload, head, body);

@@ -5,6 +5,7 @@ libnetd_a_SOURCES = \
 	netd/framing.c netd/framing.h \
 	netd/limiter.c netd/limiter.h \
 	netd/outbox.c netd/outbox.h \
+	netd/pace.c netd/pace.h \
 	netd/packet.c netd/packet.h
 
 pkglibexec_PROGRAMS += netd/netd
@@ -31,7 +32,7 @@ netd_netd_SOURCES = \
 netd_netd_LDADD = libnetd.a $(SLIRP_LIBS) $(COMMON_LIBS)
 
 netd_tests = tests/unit/net_fragment tests/unit/net_framing tests/unit/net_limiter \
-	tests/unit/net_outbox tests/unit/net_packet
+	tests/unit/net_outbox tests/unit/net_pace tests/unit/net_packet
 check_PROGRAMS += $(netd_tests)
 TESTS += $(netd_tests)
 NETD_TEST_LIBS = libunit.a libnetd.a $(COMMON_LIBS) $(CHECK_LIBS)
@@ -39,4 +40,5 @@ tests_unit_net_fragment_LDADD = $(NETD_TEST_LIBS)
 tests_unit_net_framing_LDADD = $(NETD_TEST_LIBS)
 tests_unit_net_limiter_LDADD = $(NETD_TEST_LIBS)
 tests_unit_net_outbox_LDADD = $(NETD_TEST_LIBS)
+tests_unit_net_pace_LDADD = $(NETD_TEST_LIBS)
 tests_unit_net_packet_LDADD = $(NETD_TEST_LIBS)

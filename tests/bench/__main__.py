@@ -28,6 +28,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("-m", "--mode", choices=["pinned", "unpinned"], help="only that one")
     parser.add_argument("-p", "--peers", type=lambda text: text.split(","), metavar="NAME,...",
                         help="only these, as the output names them; or none")
+    parser.add_argument("-b", "--baseline", type=lambda text: Path(text).resolve(), metavar="DIR",
+                        help="also race the daemons in this copy of build/inst/usr; keep nothing")
     parser.add_argument("--page", action="store_true",
                         help="measure nothing: write each row's latest figures to the docs")
     arguments = parser.parse_args()
@@ -78,7 +80,8 @@ def measure(name: str, world: Lab, options: Options) -> bool:
             print(report.text(figure), flush=True)
             figures.append(figure)
     row = {"conditions": conditions(options), "figures": list(map(dataclasses.asdict, figures))}
-    KEPT.write_text(json.dumps(kept() | {name: row}))
+    if not options.baseline:
+        KEPT.write_text(json.dumps(kept() | {name: row}))
     return not any(figure.series[SUBJECT].error for figure in figures)
 
 
@@ -89,7 +92,7 @@ def main() -> int:
         return 0
     options = Options(arguments.runs, arguments.seconds,
                       [arguments.mode] if arguments.mode else ["pinned", "unpinned"],
-                      arguments.peers)
+                      arguments.peers, arguments.baseline)
     names = [name for name in ROWS
              if any(fnmatch.fnmatch(name, pattern) for pattern in arguments.rows or ["*"])]
     with Services() as services, Lab(services) as lab:

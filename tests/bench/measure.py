@@ -11,7 +11,7 @@ from lab import Lab
 from lab.kernel import cpu_seconds
 
 from .loads import Load
-from .stacks import Builder, Stack
+from .stacks import Builder, Stack, with_daemons_of
 
 SUBJECT = "postern"
 LIMIT = "kernel"
@@ -28,6 +28,7 @@ class Options:
     seconds: int
     modes: Sequence[str]
     peers: Optional[Sequence[str]]
+    baseline: Optional[Path] = None
 
     def wants(self, contender: str) -> bool:
         return contender == SUBJECT or self.peers is None or contender in self.peers
@@ -143,11 +144,14 @@ def run_once(stack: Stack, load: Load, seconds: int, series: Series) -> None:
 
 def race(title: str, load: Load, contenders: dict[str, Builder], target: Target) -> Row:
     def row(name: str, lab: Lab, options: Options) -> Iterator[Figure]:
-        setup = {contender: Series() for contender in contenders if options.wants(contender)}
+        builders = {who: build for who, build in contenders.items() if options.wants(who)}
+        if options.baseline:
+            builders["baseline"] = with_daemons_of(options.baseline, contenders[SUBJECT])
+        setup = {contender: Series() for contender in builders}
         stacks = {}
         for contender, series in setup.items():
             with attempt(contender, series):
-                stacks[contender] = contenders[contender](lab)
+                stacks[contender] = builders[contender](lab)
                 load.prove(stacks[contender])
         for mode in options.modes:
             set_mode(mode)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Callable, Mapping, Optional
 
-from lab import Lab, Namespace, Sandbox, wait_for
+from lab import Lab, Namespace, Sandbox, plan, wait_for
 
 from .world import BULK_PORT, H1, H2, KEY, Site
 
@@ -86,6 +86,17 @@ def postern(flags: str = "", policy: Optional[Mapping[str, object]] = None,
         stack.published_port = port
         return stack
     return build
+
+
+def with_daemons_of(prefix: Path, build: Builder) -> Builder:
+    """A monitor keeps the executables that it started with."""
+    def build_with_them(lab: Lab) -> Stack:
+        lab.host.run(["mount", "--bind", prefix / "libexec", plan.PREFIX / "libexec"]).ok()
+        try:
+            return build(lab)
+        finally:
+            lab.host.run(["umount", "--lazy", plan.PREFIX / "libexec"]).ok()
+    return build_with_them
 
 
 def postern_run(flags: str) -> Builder:
@@ -184,7 +195,7 @@ def behind_qemu(lab: Lab, kind: str, path: Path, address: str, gateway: str, mtu
 
 def postern_socket(kind: str, mtu: int) -> Builder:
     def build(lab: Lab) -> Stack:
-        path = lab.tmp / f"{kind}.sock"
+        path = lab.tmp / f"{kind}{free_port(lab)}.sock"
         sandbox = lab.add(f"{BY_ADDRESS} --mtu {mtu} --{kind} {path}")
         lines = sandbox.ctl("env", ["--format", "msb"]).ok()
         address, gateway = re.findall(r"IPV6=addr=([^,]+),gw=([^,]+)", lines)[0]
