@@ -6,6 +6,8 @@ AC_CONFIG_HEADERS([config.h])
 AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Werror -Wno-portability])
 AM_SILENT_RULES([yes])
 
+dnl A request passes through hundreds of small functions in dozens of files.
+: ${CFLAGS="-g -O2 -flto=auto"}
 AC_PROG_CC
 AC_USE_SYSTEM_EXTENSIONS
 AC_SYS_LARGEFILE

@@ -120,18 +120,18 @@ int unix_bind(const char *path, int type)
 
 int unix_peer(int fd, uid_t *uid)
 {
-	struct ucred peer;
-	socklen_t len = sizeof(peer);
+	struct ucred peer = { .uid = -1 };
+	int failed = getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){ sizeof(peer) });
 
-	if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &len))
-		return -errno;
 	*uid = peer.uid;
-	return 0;
+	return failed ? -errno : 0;
 }
 
 int unix_accept(int listener, uid_t *uid)
 {
 	AUTO_FD int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+
+	*uid = -1;
 	int err = fd < 0 ? -errno : unix_peer(fd, uid);
 
 	return err ? err : fd_move(&fd);
