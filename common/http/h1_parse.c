@@ -55,7 +55,7 @@ static enum h1_event too_large(struct h1_item *item, const char *what, size_t go
 }
 
 /* Up to `stop`, which is skipped. Fails if there is none. */
-static struct reader take_until(struct reader *in, uint8_t stop)
+static inline struct reader take_until(struct reader *in, uint8_t stop)
 {
 	const uint8_t *found = in->len ? memchr(in->data, stop, in->len) : NULL;
 	struct reader part = reader_take(in, found ? (size_t)(found - in->data) : SIZE_MAX);
@@ -64,7 +64,7 @@ static struct reader take_until(struct reader *in, uint8_t stop)
 	return part;
 }
 
-static struct reader take_line(struct reader *in)
+static inline struct reader take_line(struct reader *in)
 {
 	struct reader line = take_until(in, '\n');
 

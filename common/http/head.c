@@ -42,20 +42,6 @@ bool http_is_token_char(uint8_t c)
 	return tokens[c / 64] >> c % 64 & 1;
 }
 
-static bool is_blank(uint8_t c)
-{
-	return c == ' ' || c == '\t';
-}
-
-struct reader http_trim(struct reader text)
-{
-	while (text.len && is_blank(text.data[0]))
-		reader_u8(&text);
-	while (text.len && is_blank(text.data[text.len - 1]))
-		text.len--;
-	return text;
-}
-
 struct reader http_list_next(struct reader *list)
 {
 	const uint8_t *comma = list->len ? memchr(list->data, ',', list->len) : NULL;
@@ -135,9 +121,23 @@ static bool is_token(struct reader text)
 	return good;
 }
 
+/* Whether any of eight bytes is below a space, or is DEL. */
+static bool has_control(const uint8_t *bytes)
+{
+	const uint64_t ones = UINT64_MAX / 255;
+	uint64_t word;
+
+	memcpy(&word, bytes, sizeof(word));
+	return ((word - ' ' * ones) | ((word ^ 0x7f * ones) - ones)) & ~word & 0x80 * ones;
+}
+
 static bool is_text(struct reader text)
 {
-	for (size_t i = 0; i < text.len; i++)
+	size_t i = 0;
+
+	while (i + sizeof(uint64_t) <= text.len && !has_control(text.data + i))
+		i += sizeof(uint64_t);
+	for (; i < text.len; i++)
 		if ((text.data[i] < ' ' && text.data[i] != '\t') || text.data[i] == 0x7f)
 			return false;
 	return true;

@@ -79,7 +79,17 @@ bool http_same_text(struct reader a, struct reader b);
 const char *http_head_excess(const char *what, size_t got, size_t max);
 
 bool http_is_token_char(uint8_t c);
-struct reader http_trim(struct reader text);
+
+static inline struct reader http_trim(struct reader text)
+{
+	size_t start = 0, end = text.len;
+
+	while (start < end && (text.data[start] == ' ' || text.data[start] == '\t'))
+		start++;
+	while (start < end && (text.data[end - 1] == ' ' || text.data[end - 1] == '\t'))
+		end--;
+	return reader_of(start ? text.data + start : text.data, end - start);
+}
 
 /* Takes the next item off a comma-separated list, without its blanks. */
 struct reader http_list_next(struct reader *list);
