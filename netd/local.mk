@@ -32,7 +32,7 @@ netd_netd_SOURCES = \
 netd_netd_LDADD = libnetd.a $(SLIRP_LIBS) $(COMMON_LIBS)
 
 netd_tests = tests/unit/net_fragment tests/unit/net_framing tests/unit/net_limiter \
-	tests/unit/net_outbox tests/unit/net_pace tests/unit/net_packet
+	tests/unit/net_outbox tests/unit/net_pace tests/unit/net_packet tests/unit/net_stack
 check_PROGRAMS += $(netd_tests)
 TESTS += $(netd_tests)
 NETD_TEST_LIBS = libunit.a libnetd.a $(COMMON_LIBS) $(CHECK_LIBS)
@@ -42,3 +42,5 @@ tests_unit_net_limiter_LDADD = $(NETD_TEST_LIBS)
 tests_unit_net_outbox_LDADD = $(NETD_TEST_LIBS)
 tests_unit_net_pace_LDADD = $(NETD_TEST_LIBS)
 tests_unit_net_packet_LDADD = $(NETD_TEST_LIBS)
+tests_unit_net_stack_SOURCES = tests/unit/net_stack.c netd/overrides.c netd/stack.c
+tests_unit_net_stack_LDADD = $(NETD_TEST_LIBS) $(SLIRP_LIBS)

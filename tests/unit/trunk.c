@@ -156,6 +156,34 @@ START_TEST(a_whole_flow_may_overtake_its_announcement)
 }
 END_TEST
 
+static int find_timer(UNUSED const struct event_base *base, const struct event *event, void *found)
+{
+	if (event_get_fd(event) < 0)
+		*(const struct event **)found = event;
+	return 0;
+}
+
+START_TEST(a_flow_that_is_never_announced_is_forgotten_at_the_second_sweep)
+{
+	struct end near, far;
+
+	join(&near, netd, 1);
+	write_some(&near, 1000);
+	strand_end(near.strand);
+	strand_close(near.strand);
+	for (int sweep = 0; sweep < _i; sweep++) {
+		struct event *timer = NULL;
+
+		settle();
+		event_base_foreach_event(loop.base, find_timer, &timer);
+		event_active(must(timer), EV_TIMEOUT, 0);
+	}
+	settle();
+	join(&far, tlsd, 1);
+	ck_assert(strand_is_readable(far.strand) == (_i < 2));
+}
+END_TEST
+
 START_TEST(a_lost_channel_fails_the_strands_that_used_it_and_ends_none)
 {
 	struct end used[2], unused[2];
@@ -222,6 +250,8 @@ void unit_add_tests(TCase *tests)
 			    4);
 	tcase_add_test(tests, a_reader_that_stops_holds_up_only_its_own_strand);
 	tcase_add_test(tests, a_whole_flow_may_overtake_its_announcement);
+	tcase_add_loop_test(tests, a_flow_that_is_never_announced_is_forgotten_at_the_second_sweep,
+			    1, 3);
 	tcase_add_test(tests, a_lost_channel_fails_the_strands_that_used_it_and_ends_none);
 	tcase_add_loop_test(tests, a_peer_that_breaks_the_rules_loses_the_channel, 0,
 			    COUNT(abuses));
