@@ -350,6 +350,16 @@ static void on_flush(UNUSED int fd, UNUSED short what, void *arg)
 	wake_waiters(link);
 }
 
+/* A full datagram socket is writable again as soon as the VMM has taken one frame. */
+static void on_writable(int fd, short what, void *arg)
+{
+	const struct link *link = arg;
+
+	if (link->framing == ATTACH__FRAMING__DATAGRAM)
+		usleep(PACE_WAIT_US);
+	on_flush(fd, what, arg);
+}
+
 static ssize_t write_parts(const struct link *link, struct reader first, struct reader head,
 			   struct reader body)
 {
@@ -460,7 +470,7 @@ void link_attach(struct link *link, int fd, const Attach *attach)
 	link->framing = attach->framing;
 	link->seeking = attach->inherited;
 	link->readable = must(event_new(link->base, fd, EV_READ | EV_PERSIST, on_readable, link));
-	link->writable = must(event_new(link->base, fd, EV_WRITE, on_flush, link));
+	link->writable = must(event_new(link->base, fd, EV_WRITE, on_writable, link));
 	evutil_make_socket_nonblocking(fd);
 	resume_reading(link);
 	wake_waiters(link);
