@@ -7,7 +7,8 @@ AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Werror -Wno-portabilit
 AM_SILENT_RULES([yes])
 
 dnl A request passes through hundreds of small functions in dozens of files.
-: ${CFLAGS="-g -O2 -flto=auto"}
+dnl These are GCC's flags, and the fuzz targets rename symbols in the objects' plain code.
+AS_IF([test -z "$CC"], [: ${CFLAGS="-g -O2 -flto=auto -ffat-lto-objects"}])
 AC_PROG_CC
 AC_USE_SYSTEM_EXTENSIONS
 AC_SYS_LARGEFILE

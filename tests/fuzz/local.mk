@@ -31,7 +31,7 @@ fuzzers: $(BUILT_SOURCES)
 else
 TESTS += $(fuzz_targets)
 FUZZ_LIBS = libunit.a libfuzz.a $(document_libs) $(CHECK_LIBS)
-fuzz_flags = $(AM_LDFLAGS)
+fuzz_flags = $(AM_LDFLAGS) -fno-lto
 endif
 
 tests_fuzz_document_LDADD = $(FUZZ_LIBS)
@@ -41,7 +41,8 @@ tests_fuzz_secrets_LDFLAGS = $(fuzz_flags)
 
 # The others link a daemon's own objects, joined into one in which main() has another name.
 staged-%.o:
-	$(AM_V_GEN)$(LD) -r -o $@ $^ && objcopy --redefine-sym main=daemon_main \
+	$(AM_V_GEN)$(LD) -r -o $@ $^ && objcopy -R '.gnu.*lto_*' \
+		--redefine-sym main=daemon_main \
 		$(foreach name,$(replaced),--redefine-sym $(name)=__wrap_$(name)) $@
 staged-dnsd.o: $(dnsd_dnsd_OBJECTS)
 staged-monitor.o: $(posternd_monitor_monitor_OBJECTS)

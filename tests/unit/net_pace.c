@@ -2,7 +2,7 @@
 #include "tests/unit/unit.h"
 
 static const struct load {
-	int batches_per_ms;
+	int64_t batches_per_ms;
 	struct traffic batch, reply;
 	size_t flows;
 	bool waits;
