@@ -199,7 +199,7 @@ def test_many_origins_that_stall_cost_bounded_memory_and_lose_nothing(lab: Lab) 
     with flood(lab, guest, 400 * MIB), ThreadPoolExecutor(700) as pool:
         pairs = [pair(lab, guest, address) for _ in range(700)]
         for near, _ in pairs:
-            near.settimeout(60)
+            near.settimeout(600)  # the last waits until all the others are read
             pool.submit(finish, near, body)
         wait_for(lambda: peak(guest) > TIGHT, "netd to hold much")
         stop_growing(guest)
