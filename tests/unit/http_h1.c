@@ -183,8 +183,29 @@ START_TEST(fields_may_fill_the_limit_but_not_pass_it)
 	ck_assert_mem_eq(transcribe(buf_reader(&input), &seed, 9, &out), _i ? "!431" : "[POS", 4);
 }
 
+START_TEST(a_control_character_is_refused_anywhere_in_a_value)
+{
+	static const uint8_t fillers[] = { ' ', '~', '\t', 0x80, 0xff };
+	uint8_t value[19];
+	struct http_field field = { HTTP_TEXT("x"), reader_of(value, sizeof(value)) };
+	struct http_head trailers = { .fields = &field, .n_fields = 1 };
+
+	for (size_t filler = 0; filler < COUNT(fillers); filler++) {
+		for (size_t n = 0; n < sizeof(value) * 256; n++) {
+			uint8_t byte = n;
+			bool control = (byte < ' ' && byte != '\t') || byte == 0x7f;
+
+			memset(value, fillers[filler], sizeof(value));
+			value[n / 256] = byte;
+			ck_assert((http_trailers_check(&trailers) != NULL) == control);
+		}
+	}
+}
+END_TEST
+
 void unit_add_tests(TCase *tests)
 {
+	tcase_add_test(tests, a_control_character_is_refused_anywhere_in_a_value);
 	tcase_add_loop_test(tests, messages_read_the_same_however_they_are_split, 0,
 			    COUNT(messages));
 	tcase_add_test(tests, damaged_messages_read_the_same_however_they_are_split);
