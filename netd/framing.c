@@ -6,8 +6,6 @@
 #include "common/util.h"
 #include "netd/packet.h"
 
-#define ARP_SIZE 28
-
 size_t framing_whole(struct reader stream, size_t most)
 {
 	const uint8_t *start = stream.data;

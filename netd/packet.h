@@ -5,6 +5,7 @@
 #include "common/addr.h"
 #include "common/buf.h"
 
+#define ARP_SIZE 28
 #define IPV4_HEADER_SIZE 20
 #define IPV6_HEADER_SIZE 40
 #define IPV6_FRAGMENT_HEADER_SIZE 8

@@ -197,7 +197,8 @@ void stack_ask_ack(struct stack *stack, uint32_t guest_seq)
 /* An unsolicited ARP reply, without which it would hold its packets back. */
 static void introduce_guest(const struct stack *stack)
 {
-	uint8_t frame[ETHER_HDR_LEN + 28] = { [12] = 8, 6, 0, 1, 8, 0, ETHER_ADDR_LEN, 4, 0, 2, 2 };
+	uint8_t frame[ETHER_HDR_LEN + ARP_SIZE] = { [12] = 8,	    6, 0, 1, 8, 0,
+						    ETHER_ADDR_LEN, 4, 0, 2, 2 };
 
 	memcpy(frame + ETHER_HDR_LEN + 14, guest_address, sizeof(guest_address));
 	slirp_input(stack->slirp, frame, sizeof(frame));
