@@ -36,7 +36,7 @@ int hostname_parse(struct reader text, struct hostname *out)
 	out->len = 0;
 	out->text[0] = '\0';
 	text = without_outer_dots(text);
-	if (text.failed || text.len > HOSTNAME_MAX || !is_name(text))
+	if (reader_failed(text) || text.len > HOSTNAME_MAX || !is_name(text))
 		return -EINVAL;
 	for (size_t i = 0; i < text.len; i++)
 		out->text[i] = tolower(text.data[i]);

@@ -15,7 +15,7 @@ libcommon_a_SOURCES = \
 	common/own_addrs.c common/own_addrs.h \
 	common/process.c common/process.h \
 	common/published.c common/published.h \
-	common/reader.h \
+	common/reader.c common/reader.h \
 	common/rundir.c common/rundir.h \
 	common/sealed.c common/sealed.h \
 	common/sort.c common/sort.h \

@@ -9,12 +9,14 @@
 #include <stdint.h>
 #include <string.h>
 
-/* Borrows its bytes. */
+/* Borrows its bytes. Two words, so that it is passed and returned in registers. */
 struct reader {
 	const uint8_t *data;
 	size_t len;
-	bool failed;
 };
+
+/* Where a failed reader points. It has no length, so all that is taken from it has failed too. */
+extern const uint8_t reader_failure[1];
 
 static inline struct reader reader_of(const void *data, size_t len)
 {
@@ -26,17 +28,27 @@ static inline struct reader reader_of_text(const char *text)
 	return reader_of(text, strlen(text));
 }
 
+static inline void reader_fail(struct reader *r)
+{
+	*r = reader_of(reader_failure, 0);
+}
+
+static inline bool reader_failed(struct reader r)
+{
+	return r.data == reader_failure;
+}
+
 /* Everything was there, and nothing is left. */
 static inline bool reader_done(const struct reader *r)
 {
-	return !r->failed && r->len == 0;
+	return !reader_failed(*r) && r->len == 0;
 }
 
 /* The next `len` bytes, as a reader of their own. */
 static inline struct reader reader_take(struct reader *r, size_t len)
 {
-	if (r->failed || len > r->len) {
-		*r = (struct reader){ .data = (const uint8_t *)"", .failed = true };
+	if (len > r->len) {
+		reader_fail(r);
 		return *r;
 	}
 	struct reader part = reader_of(r->data, len);
@@ -50,7 +62,7 @@ static inline void reader_copy(struct reader *r, void *out, size_t len)
 {
 	struct reader part = reader_take(r, len);
 
-	if (part.failed)
+	if (reader_failed(part))
 		memset(out, 0, len);
 	else
 		memcpy(out, part.data, len);
@@ -94,5 +106,6 @@ static inline struct reader reader_vec16(struct reader *r)
 
 static inline bool reader_equals(struct reader r, const char *text)
 {
-	return !r.failed && r.len == strlen(text) && (!r.len || memcmp(r.data, text, r.len) == 0);
+	return r.len == strlen(text) &&
+	       (r.len ? memcmp(r.data, text, r.len) == 0 : !reader_failed(r));
 }

@@ -62,7 +62,7 @@ bool record_next(struct reader *records, struct record *out)
 	reader_take(records, NS_INT16SZ + NS_INT32SZ);
 	out->data = reader_vec16(records);
 	out->whole = reader_take(&start, start.len - records->len);
-	return !records->failed;
+	return !reader_failed(*records);
 }
 
 static void add_bytes(struct buf *out, struct reader bytes)
@@ -92,7 +92,7 @@ static int expand_name(const ns_msg *message, struct reader *data, struct buf *o
 	int used = ns_name_unpack(ns_msg_base(*message), ns_msg_end(*message), data->data, name,
 				  sizeof(name));
 
-	if (used < 0 || reader_take(data, used).failed)
+	if (used < 0 || reader_failed(reader_take(data, used)))
 		return -EBADMSG;
 	add_bytes(out, name_take(&expanded));
 	return 0;

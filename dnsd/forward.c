@@ -62,7 +62,7 @@ static void on_readable(int fd, UNUSED short what, void *arg)
 	}
 	if (is_reply(forward, reply))
 		forward->done(forward->arg, reply);
-	else if (forward->tcp && !reply.failed)
+	else if (forward->tcp && !reader_failed(reply))
 		fail(forward);
 }
 

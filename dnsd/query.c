@@ -56,7 +56,7 @@ int query_parse(struct reader message, struct query *out)
 		return -EBADMSG;
 	out->question.type = reader_u16(&message);
 	uint16_t class = reader_u16(&message);
-	if (message.failed)
+	if (reader_failed(message))
 		return -EBADMSG;
 	out->asked_len = asked.len - message.len;
 	reader_copy(&asked, out->asked, out->asked_len);

@@ -67,7 +67,7 @@ static int start_queries(struct stream *stream)
 		struct reader query = reader_vec16(&in);
 
 		/* Part of a query is all that will come: lookup_start counts it as malformed. */
-		if (query.failed && !(stream->ended && stream->in.len))
+		if (reader_failed(query) && !(stream->ended && stream->in.len))
 			break;
 		stream->pending++;
 		if (lookup_start(stream->dnsd, &stream->asker, query))

@@ -81,7 +81,7 @@ static int parse(struct reader message, struct request *out)
 		if (code == OPTION_ADDRESS)
 			out->wanted = reader_u32(&value);
 	}
-	return message.failed ? -EBADMSG : 0;
+	return reader_failed(message) ? -EBADMSG : 0;
 }
 
 static void add_option(struct buf *out, enum option code, uint32_t value, size_t width)

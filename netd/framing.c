@@ -11,7 +11,8 @@ size_t framing_whole(struct reader stream, size_t most)
 	const uint8_t *start = stream.data;
 	size_t len = 0;
 
-	while (!framing_take(&stream).failed && (!len || (size_t)(stream.data - start) <= most))
+	while (!reader_failed(framing_take(&stream)) &&
+	       (!len || (size_t)(stream.data - start) <= most))
 		len = stream.data - start;
 	return len;
 }

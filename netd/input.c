@@ -47,7 +47,7 @@ static int take_udp(struct netd *netd, const struct packet *packet)
 	key.remote.port = reader_u16(&data);
 	uint16_t len = reader_u16(&data);
 	reader_u16(&data);
-	if (data.failed || len != packet->payload.len || !key.remote.port)
+	if (reader_failed(data) || len != packet->payload.len || !key.remote.port)
 		return -EBADMSG;
 	if (dhcp_is_for_us(netd, &key.remote))
 		return dhcp_input(netd, data);
@@ -80,7 +80,7 @@ static int take_icmp(struct netd *netd, const struct packet *packet)
 	reader_take(&message, 3);
 	key.guest.port = reader_u16(&message);
 	reader_u16(&message);
-	if (message.failed)
+	if (reader_failed(message))
 		return -EBADMSG;
 	if (type != (ipv4 ? ICMP_ECHO : ICMP6_ECHO_REQUEST))
 		return ipv4 ? -EPROTONOSUPPORT : neighbour_input_ndp(netd, packet);
@@ -148,7 +148,7 @@ static int take_frame(struct netd *netd, const struct frame *frame)
 	struct ether_header ether;
 
 	reader_copy(&bytes, &ether, sizeof(ether));
-	if (bytes.failed || ether.ether_shost[0] & 1)
+	if (reader_failed(bytes) || ether.ether_shost[0] & 1)
 		return -EBADMSG;
 	switch (ntohs(ether.ether_type)) {
 	case ETHERTYPE_IP:

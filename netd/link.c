@@ -237,7 +237,7 @@ static void read_stream(struct link *link)
 			counts_add(link->counts, COUNT_MALFORMED, 1);
 			break_link(link);
 		}
-		if (frame.failed)
+		if (reader_failed(frame))
 			return;
 		link->in_start += FRAMING_PREFIX_SIZE + len;
 		deliver(link, frame);

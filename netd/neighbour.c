@@ -67,7 +67,7 @@ int neighbour_input_arp(struct netd *netd, const uint8_t *mac, struct reader mes
 	struct reader from = reader_take(&message, 4);
 	reader_take(&message, ETHER_ADDR_LEN);
 	struct reader to = reader_take(&message, 4);
-	if (message.failed || memcmp(kind.data, arp_for_ipv4, kind.len) != 0)
+	if (reader_failed(message) || memcmp(kind.data, arp_for_ipv4, kind.len) != 0)
 		return -EBADMSG;
 	if (!netd->interface.ipv4.offered)
 		return -EPROTONOSUPPORT;
@@ -143,7 +143,7 @@ int neighbour_input_ndp(struct netd *netd, const struct packet *packet)
 		return type == ND_NEIGHBOR_ADVERT ? 0 : -EPROTONOSUPPORT;
 	reader_take(&message, 7);
 	reader_copy(&message, &target, sizeof(target));
-	if (message.failed || addr_is_ipv4(&target))
+	if (reader_failed(message) || addr_is_ipv4(&target))
 		return -EBADMSG;
 
 	bool claiming = addr_equal(&packet->source, &unspecified);

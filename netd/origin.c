@@ -90,7 +90,7 @@ void origin_replace(struct origin *origin, int fd, uint64_t written)
 
 	reader_take(&unread, written - (origin->written - unread.len));
 	next.failed = next.ended =
-		unread.failed || origin->replied || origin->failed || origin->ended;
+		reader_failed(unread) || origin->replied || origin->failed || origin->ended;
 	buf_add(&next.backlog, unread.data, unread.len);
 	buf_add(&next.backlog, origin->backlog.data, origin->backlog.len);
 	origin_free(origin);

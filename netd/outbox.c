@@ -74,6 +74,6 @@ struct stretch outbox_take(const struct outbox *outbox, uint32_t *mark, uint32_t
 
 	reader_take(&bytes, skipped);
 	bytes = reader_take(&bytes, MIN(bytes.len, (size_t)(end - *mark) * MARK_BYTES));
-	*mark = bytes.failed ? end : *mark + marks_for(bytes.len);
+	*mark = reader_failed(bytes) ? end : *mark + marks_for(bytes.len);
 	return (struct stretch){ piece->seq + skipped, bytes };
 }

@@ -70,14 +70,14 @@ static int parse_ipv4(struct reader bytes, struct packet *out)
 	reader_u16(&header);
 	out->source = addr_from_ipv4(reader_take(&header, 4).data);
 	out->destination = addr_from_ipv4(reader_take(&header, 4).data);
-	return out->payload.failed ? -EBADMSG : 0;
+	return reader_failed(out->payload) ? -EBADMSG : 0;
 }
 
 static void parse_extensions(struct packet *packet)
 {
 	struct reader *rest = &packet->payload;
 
-	while (!rest->failed &&
+	while (!reader_failed(*rest) &&
 	       (packet->protocol == IPPROTO_HOPOPTS || packet->protocol == IPPROTO_DSTOPTS)) {
 		packet->protocol = reader_u8(rest);
 		reader_take(rest, 8 * reader_u8(rest) + 6);
@@ -107,7 +107,7 @@ static int parse_ipv6(struct reader bytes, struct packet *out)
 	/* Further on, a mapped address would pass for IPv4. */
 	if (addr_is_ipv4(&out->source) || addr_is_ipv4(&out->destination))
 		return -EBADMSG;
-	return first >> 28 != 6 || out->payload.failed ? -EBADMSG : 0;
+	return first >> 28 != 6 || reader_failed(out->payload) ? -EBADMSG : 0;
 }
 
 int packet_parse(uint16_t ethertype, struct reader bytes, struct packet *out)
@@ -132,7 +132,7 @@ static int parse_options(struct reader options, struct segment *out)
 			out->scale = MIN(scale, WINDOW_SCALE_MAX);
 		}
 	}
-	return options.failed ? -EBADMSG : 0;
+	return reader_failed(options) ? -EBADMSG : 0;
 }
 
 int segment_parse(struct reader bytes, struct segment *out)
@@ -147,7 +147,7 @@ int segment_parse(struct reader bytes, struct segment *out)
 	reader_u32(&bytes);
 	struct reader options = reader_take(&bytes, header_len - SEGMENT_HEADER_SIZE);
 	out->data = bytes;
-	if (bytes.failed)
+	if (reader_failed(bytes))
 		return -EBADMSG;
 	return out->flags & TH_SYN ? parse_options(options, out) : 0;
 }
@@ -261,7 +261,7 @@ bool packet_verify(const struct packet *packet)
 	struct reader field = checksum_field(packet);
 	bool absent = reader_u16(&field) == 0 && packet->protocol == IPPROTO_UDP;
 
-	if (field.failed)
+	if (reader_failed(field))
 		return false;
 	if (packet->offloaded || (absent && addr_is_ipv4(&packet->source)))
 		return true;

@@ -42,7 +42,8 @@ static int64_t take_number(struct reader *text)
 		len++;
 	int64_t number = http_length_parse(reader_take(text, len));
 
-	text->failed |= len && number == OPEN;
+	if (len && number == OPEN)
+		reader_fail(text);
 	return number;
 }
 

@@ -82,7 +82,7 @@ static enum sniffed judge_hello(const struct sniffer *sniffer, struct hostname *
 		return SNIFFED_OPAQUE;
 	size_t len = reader_uint(&handshake, 3);
 	struct reader hello = reader_take(&handshake, len);
-	if (hello.failed)
+	if (reader_failed(hello))
 		return len > SNIFF_MAX ? SNIFFED_MALFORMED : SNIFFED_NOTHING_YET;
 	return hello_parse(hello, sni) ? SNIFFED_MALFORMED : SNIFFED_TLS;
 }
@@ -136,7 +136,7 @@ static enum sniffed sniff_tls(struct sniffer *sniffer, struct reader bytes, stru
 		} else if (!take_record(sniffer, &rest)) {
 			return sniffer->hello.len ? SNIFFED_MALFORMED : SNIFFED_OPAQUE;
 		}
-		if (!rest.failed)
+		if (!reader_failed(rest))
 			sniffer->seen = bytes.len - rest.len;
 	}
 	return verdict;
@@ -148,7 +148,7 @@ static enum sniffed sniff_sslv2(struct reader bytes)
 	reader_u16(&bytes);
 	for (const char *next = SSLV2_HELLO_FOR_TLS; *next; next++)
 		if (reader_u8(&bytes) != (uint8_t)*next)
-			return bytes.failed ? SNIFFED_NOTHING_YET : SNIFFED_OPAQUE;
+			return reader_failed(bytes) ? SNIFFED_NOTHING_YET : SNIFFED_OPAQUE;
 	return SNIFFED_MALFORMED;
 }
 
@@ -228,6 +228,6 @@ bool sniff_is_http2_greeting(struct reader bytes)
 	uint16_t type_and_flags = reader_u16(&bytes);
 	uint32_t stream = reader_u32(&bytes);
 
-	return !bytes.failed && len % HTTP2_SETTING_SIZE == 0 &&
+	return !reader_failed(bytes) && len % HTTP2_SETTING_SIZE == 0 &&
 	       type_and_flags == HTTP2_SETTINGS_NO_FLAGS && !stream;
 }

@@ -11,8 +11,7 @@
 #define HTTP_LENGTH_UNKNOWN (-1)
 
 /* A string literal as a reader. */
-#define HTTP_TEXT(literal)                                                                         \
-	((struct reader){ (const uint8_t *)(literal), sizeof(literal) - 1, false })
+#define HTTP_TEXT(literal) ((struct reader){ (const uint8_t *)(literal), sizeof(literal) - 1 })
 
 /* The name has the case that its sender gave it. */
 struct http_field {

@@ -62,7 +62,7 @@ static void make_index(struct roots *roots)
 	AUTO_BUF struct buf der = { 0 };
 	struct reader pem = roots->pem;
 
-	while (!take_until(&pem, PEM_BEGIN).failed) {
+	while (!reader_failed(take_until(&pem, PEM_BEGIN))) {
 		struct root root = { .base64 = take_until(&pem, "-") };
 		CBS subject;
 

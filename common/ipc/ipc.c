@@ -332,7 +332,7 @@ static bool take_frame(struct ipc *ipc)
 	struct reader name = reader_vec8(&in);
 	struct reader body = reader_take(&in, body_len);
 	struct reader payload = reader_take(&in, payload_len);
-	if (in.failed)
+	if (reader_failed(in))
 		return false;
 
 	const struct ipc_route *route = route_for(ipc, name);

@@ -88,7 +88,7 @@ static int read_hex(struct reader text, const char *prefix, uint8_t *byte)
 	for (size_t i = 0; i < skip + 2; i++) {
 		uint8_t c = reader_u8(&text);
 
-		if (text.failed)
+		if (reader_failed(text))
 			return -EAGAIN;
 		if (i < skip ? c != (uint8_t)prefix[i] : !isxdigit(c))
 			return 0;

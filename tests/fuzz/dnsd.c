@@ -37,8 +37,7 @@ static void send_reply(struct reader rest)
 {
 	AUTO_BUF struct buf reply = { 0 };
 	struct reader asked = stage_last_read();
-	bool tcp = asked.len > 2 &&
-		   reader_u16(&(struct reader){ asked.data, 2, false }) == asked.len - 2;
+	bool tcp = asked.len > 2 && reader_u16(&(struct reader){ asked.data, 2 }) == asked.len - 2;
 	struct query query;
 
 	reader_take(&asked, tcp ? 2 : 0);

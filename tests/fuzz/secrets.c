@@ -52,7 +52,7 @@ static void unframe(struct buf *frames)
 		len = len < 126 ? len : reader_uint(&rest, len == 126 ? 2 : 4);
 		struct reader payload = reader_take(&rest, len);
 
-		EXPECT(!payload.failed);
+		EXPECT(!reader_failed(payload));
 		if (first & WEBSOCKET_CONTROL)
 			continue;
 		buf_add(frames, payload.data, payload.len);

@@ -82,9 +82,9 @@ START_TEST(a_readers_failure_sticks)
 	struct reader r = reader_of("\0\3ab", 4);
 	struct reader inner = reader_vec16(&r);
 
-	ck_assert(inner.failed && r.failed);
+	ck_assert(reader_failed(inner) && reader_failed(r));
 	ck_assert_uint_eq(reader_u8(&r), 0);
-	ck_assert(reader_take(&r, 0).failed);
+	ck_assert(reader_failed(reader_take(&r, 0)));
 	ck_assert(!reader_done(&r));
 }
 END_TEST

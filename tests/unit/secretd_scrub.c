@@ -182,7 +182,7 @@ static void unframe(struct reader frames, struct buf *out)
 		struct reader payload =
 			reader_take(&frames, len == 126 ? reader_u16(&frames) : len);
 
-		ck_assert(!payload.failed && (first & 0x7f) == (begun ? 0 : 1));
+		ck_assert(!reader_failed(payload) && (first & 0x7f) == (begun ? 0 : 1));
 		begun = !(first & 0x80);
 		buf_add(out, payload.data, payload.len);
 		buf_add_text(out, begun ? "" : "|");

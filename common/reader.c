@@ -1,0 +1,3 @@
+#include "common/reader.h"
+
+const uint8_t reader_failure[1];
