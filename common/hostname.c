@@ -1,6 +1,5 @@
 #include "common/hostname.h"
 
-#include <ctype.h>
 #include <errno.h>
 
 static struct reader without_outer_dots(struct reader text)
@@ -12,37 +11,35 @@ static struct reader without_outer_dots(struct reader text)
 	return text;
 }
 
-static bool is_name(struct reader text)
+static bool copy_name(struct reader text, char *out)
 {
 	bool numeric = true;
 	size_t label = 0;
 
 	for (size_t i = 0; i < text.len; i++) {
 		uint8_t c = text.data[i];
+		bool letter = (c | 0x20) >= 'a' && (c | 0x20) <= 'z';
 
-		if (c == '.' && label) {
-			label = 0;
-			continue;
-		}
-		if (!(isalnum(c) || c == '-' || c == '_') || ++label > HOSTNAME_LABEL_MAX)
+		out[i] = letter ? c | 0x20 : c;
+		if (letter || c == '-' || c == '_')
+			numeric = false;
+		else if (c == '.' ? !label : c < '0' || c > '9')
 			return false;
-		numeric = numeric && isdigit(c);
+		label = c == '.' ? 0 : label + 1;
+		if (label > HOSTNAME_LABEL_MAX)
+			return false;
 	}
 	return !numeric;
 }
 
 int hostname_parse(struct reader text, struct hostname *out)
 {
-	out->len = 0;
-	out->text[0] = '\0';
 	text = without_outer_dots(text);
-	if (reader_failed(text) || text.len > HOSTNAME_MAX || !is_name(text))
-		return -EINVAL;
-	for (size_t i = 0; i < text.len; i++)
-		out->text[i] = tolower(text.data[i]);
-	out->text[text.len] = '\0';
-	out->len = text.len;
-	return 0;
+	bool good = text.len <= HOSTNAME_MAX && copy_name(text, out->text);
+
+	out->len = good ? text.len : 0;
+	out->text[out->len] = '\0';
+	return good ? 0 : -EINVAL;
 }
 
 int hostname_from_wire(const char *text, struct hostname *out)

@@ -310,6 +310,19 @@ static enum h1_event parse_fields(struct h1_parser *parser, struct reader *in, s
 	return H1_HEAD;
 }
 
+/* llhttp as it stands after a first line that lets the fields alone decide on the framing. */
+static void skip_start_line(struct h1_parser *parser)
+{
+	static llhttp_t skipped;
+
+	if (!skipped.settings) {
+		llhttp_init(&parser->llhttp, HTTP_REQUEST, &settings);
+		feed(parser, &HTTP_TEXT("PUT / HTTP/1.1\r\n"));
+		skipped = parser->llhttp;
+	}
+	parser->llhttp = skipped;
+}
+
 static enum h1_event parse_start_line(struct h1_parser *parser, struct reader *in,
 				      struct h1_item *item)
 {
@@ -325,8 +338,7 @@ static enum h1_event parse_start_line(struct h1_parser *parser, struct reader *i
 		return malformed(item, "the first line is not HTTP/1.0 or HTTP/1.1 ending in CRLF");
 	parser->seen = in->len - rest.len;
 	parser->state = H1_FIELDS;
-	llhttp_init(&parser->llhttp, HTTP_REQUEST, &settings);
-	feed(parser, &HTTP_TEXT("PUT / HTTP/1.1\r\n"));
+	skip_start_line(parser);
 	return parse_fields(parser, in, item);
 }
 

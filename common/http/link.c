@@ -27,7 +27,8 @@ struct http_link {
 	struct ipc *ipc;
 	struct table streams;
 	uint64_t last_id;
-	http_link_accept_fn *accept; /* NULL at tlsd's end */
+	struct http_route last_route; /* has no port before the first */
+	http_link_accept_fn *accept;  /* NULL at tlsd's end */
 	http_link_lost_fn *lost;
 	void *arg;
 	bool held, clogged;
@@ -43,11 +44,11 @@ struct link_stream {
 	int64_t granted; /* how much more the peer may */
 
 	/* Not yet sent. */
-	bool opening, ending, closing;
+	const struct http_route *route;
+	bool ending, closing;
 	HttpHead *head, *trailers;
 	struct buf body;
 	size_t counted;
-	struct http_route route;
 };
 
 /* Of the head that is being passed on. Frames arrive only from the loop, so one at a time. */
@@ -73,6 +74,13 @@ static uint32_t credit_due(const struct link_stream *s)
 	return s->stream.peer && !s->stream.paused && used >= HTTP_LINK_WINDOW / 2 ? used : 0;
 }
 
+static bool same_place(const struct http_route *a, const struct http_route *b)
+{
+	return a->to.port == b->to.port && addr_equal(&a->to.addr, &b->to.addr) &&
+	       a->tls == b->tls && a->sni == b->sni && a->h2c == b->h2c && a->pinned == b->pinned &&
+	       hostname_equal(&a->name, &b->name);
+}
+
 /* Sends what is waiting, with `payload` for the body. The end goes too if that is `all` of it. */
 static void send_frame(struct link_stream *s, struct reader payload, bool all, HttpClose *close)
 {
@@ -81,8 +89,11 @@ static void send_frame(struct link_stream *s, struct reader payload, bool all, H
 
 	frame.stream = s->id;
 	frame.credit = credit_due(s);
-	if (s->opening) {
-		route = link_route_pack(&s->route);
+	if (s->route && s->route->flow && same_place(s->route, &s->link->last_route)) {
+		frame.next_flow = s->route->flow;
+	} else if (s->route) {
+		s->link->last_route = *s->route;
+		route = link_route_pack(s->route);
 		frame.route = &route;
 	}
 	frame.head = s->head;
@@ -94,7 +105,7 @@ static void send_frame(struct link_stream *s, struct reader payload, bool all, H
 
 	s->granted += frame.credit;
 	s->credit -= payload.len;
-	s->opening = false;
+	s->route = NULL;
 	s->ending &= !all;
 	free(MOVE(s->head));
 }
@@ -195,7 +206,7 @@ static void abort_stream(struct link_stream *s, const struct http_failure *failu
 	close.status = failure->status;
 	close.code = (char *)(failure->code ?: "aborted");
 	close.reason = (char *)(failure->reason ?: "");
-	if (!s->opening) {
+	if (!s->route) {
 		/* The guest is owed the part of a reply that came before the failure. */
 		size_t len = s->link->accept ? sendable(s, s->body.len) : 0;
 
@@ -213,6 +224,7 @@ static void on_closed(struct http_stream *stream, const struct http_failure *fai
 		return;
 	}
 	s->closing = true;
+	flush(s);
 	turn_defer(&s->task);
 }
 
@@ -283,14 +295,16 @@ static int receive(struct link_stream *s, const HttpFrame *frame, struct reader 
 
 static int accept_stream(struct http_link *link, const HttpFrame *frame, struct link_stream **s)
 {
-	struct http_route route;
+	struct http_route *route = &link->last_route;
 
-	if (*s || !link->accept || !frame->head || link_route_unpack(frame->route, &route))
+	route->flow = frame->next_flow;
+	if (*s || !link->accept || !frame->head ||
+	    (frame->route ? link_route_unpack(frame->route, route) : !route->to.port))
 		return -EBADMSG;
 	if (link->streams.count >= HTTP_LINK_STREAMS_MAX)
 		return -ENOBUFS;
 	*s = stream_new(link, frame->stream);
-	link->accept(link->arg, &route, &(*s)->stream);
+	link->accept(link->arg, route, &(*s)->stream);
 	return 0;
 }
 
@@ -308,7 +322,7 @@ static int on_frame(struct ipc_message *message)
 	const HttpFrame *frame = message->body;
 	struct link_stream *s = TABLE_FIND(&link->streams, &frame->stream, sizeof(frame->stream),
 					   struct link_stream, node);
-	int err = frame->route ? accept_stream(link, frame, &s) : 0;
+	int err = frame->route || frame->next_flow ? accept_stream(link, frame, &s) : 0;
 
 	/* Only one end may stop reading, or each could wait for the other. */
 	if (link->accept && ipc_backlog(link->ipc) > SERVER_BACKLOG_MAX)
@@ -380,8 +394,7 @@ void http_link_open(struct http_link *link, const struct http_route *route,
 {
 	struct link_stream *s = stream_new(link, ++link->last_id);
 
-	s->opening = true;
-	s->route = *route;
+	s->route = route;
 	http_join(stream, &s->stream);
 	if (link->streams.count <= HTTP_LINK_STREAMS_MAX)
 		return;

@@ -25,7 +25,7 @@ struct http_link *http_link_serve(struct event_base *base, int fd, http_link_acc
 /* Fails every open stream with a 502. Not from a stream's own call. Accepts NULL. */
 void http_link_free(struct http_link *link);
 
-/* For tlsd: joins `stream` to secretd. The request may be sent at once. */
+/* For tlsd: joins `stream` to secretd, and borrows `route` until it closes. It may send at once. */
 void http_link_open(struct http_link *link, const struct http_route *route,
 		    struct http_stream *stream);
 

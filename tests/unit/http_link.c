@@ -13,6 +13,7 @@
 
 struct party {
 	struct http_stream stream;
+	struct http_route route;
 	struct buf log;
 	size_t received;
 };
@@ -70,7 +71,8 @@ static const struct http_stream_ops ops = { on_head, on_body, on_end, on_pause, 
 
 static void on_accept(UNUSED void *arg, const struct http_route *given, struct http_stream *stream)
 {
-	ck_assert(n_accepted < STREAMS && hostname_equal(&given->name, &route.name));
+	ck_assert(n_accepted < STREAMS);
+	origins[n_accepted].route = *given;
 	origins[n_accepted].stream.ops = &ops;
 	http_join(stream, &origins[n_accepted++].stream);
 }
@@ -103,7 +105,7 @@ static void open_streams(void)
 	client = http_link_connect(base, client_fd, on_lost, &client);
 	for (struct party *guest = guests; guest < guests + STREAMS; guest++) {
 		guest->stream.ops = &ops;
-		http_link_open(client, &route, &guest->stream);
+		http_link_open(client, guest->route.flow ? &guest->route : &route, &guest->stream);
 		http_send_head(&guest->stream, &request);
 	}
 	settle();
@@ -137,6 +139,35 @@ START_TEST(a_request_and_its_reply_cross_whole_and_in_order)
 	ck_assert_str_eq(buf_text(&origins[1].log), "head(0,1) end(3,1) ");
 	ck_assert_str_eq(buf_text(&guests[1].log), "head(103,0) head(200,0) end(0,0) closed()");
 	ck_assert_str_eq(buf_text(&origins[0].log), "head(0,1) closed(blocked)");
+}
+END_TEST
+
+START_TEST(each_stream_arrives_with_its_own_route_however_like_the_last)
+{
+	const struct http_route first = {
+		.to.port = 443, .tls = true, .name = route.name, .flow = 1
+	};
+	struct http_route *next = &guests[1].route;
+
+	guests[0].route = *next = first;
+	next->flow = 2;
+	next->to.port += _i == 1;
+	next->to.addr.bytes[15] += _i == 2;
+	next->tls ^= _i == 3;
+	next->sni ^= _i == 4;
+	next->h2c ^= _i == 5;
+	next->pinned ^= _i == 6;
+	next->name.text[0] += _i == 7;
+	open_streams();
+	for (size_t i = 0; i < STREAMS; i++) {
+		HttpRoute sent = link_route_pack(&guests[i].route);
+		HttpRoute got = link_route_pack(&origins[i].route);
+		uint8_t packed[2][128] = { 0 };
+
+		http_route__pack(&sent, packed[0]);
+		http_route__pack(&got, packed[1]);
+		ck_assert_mem_eq(packed[0], packed[1], sizeof(packed[0]));
+	}
 }
 END_TEST
 
@@ -176,6 +207,7 @@ END_TEST
 enum flaw {
 	FLAW_NONE,
 	FLAW_NO_HEAD,
+	FLAW_NO_ROUTE_TO_REPEAT,
 	FLAW_NUMBER_IN_USE,
 	FLAW_SHORT_ADDRESS,
 	FLAW_BAD_NAME,
@@ -210,6 +242,8 @@ static void spoil(enum flaw flaw, HttpFrame *frame)
 	frame->route->sni = flaw == FLAW_SNI_WITHOUT_TLS;
 	frame->credit = flaw == FLAW_UNEARNED_CREDIT;
 	frame->head = flaw == FLAW_NO_HEAD ? NULL : head;
+	frame->next_flow = flaw == FLAW_NO_ROUTE_TO_REPEAT;
+	frame->route = frame->next_flow ? NULL : frame->route;
 }
 
 START_TEST(a_flawed_frame_ends_the_link)
@@ -244,6 +278,8 @@ END_TEST
 void unit_add_tests(TCase *tests)
 {
 	tcase_add_test(tests, a_request_and_its_reply_cross_whole_and_in_order);
+	tcase_add_loop_test(tests, each_stream_arrives_with_its_own_route_however_like_the_last, 0,
+			    8);
 	tcase_add_test(tests, a_slow_reader_stops_its_own_stream_only_and_loses_nothing);
 	tcase_add_test(tests, a_lost_peer_fails_every_stream);
 	tcase_add_loop_test(tests, a_flawed_frame_ends_the_link, 0, FLAWS);
