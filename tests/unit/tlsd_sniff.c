@@ -3,7 +3,7 @@
 #include "tlsd/sniff.h"
 
 // clang-format off
-#define BYTES(literal) { (const uint8_t *)(literal), sizeof(literal) - 1, false }
+#define BYTES(literal) { (const uint8_t *)(literal), sizeof(literal) - 1 }
 // clang-format on
 
 static const struct {
