@@ -10,6 +10,7 @@
 static const struct {
 	const char *path, *flag;
 } flag_names[] = {
+	{ "overrides", "policyctl allow or deny" },
 	{ "net_profiles", "--net" },
 	{ "secrets.secrets", "--secret" },
 	{ "ports", "--publish" },

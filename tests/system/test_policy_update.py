@@ -203,6 +203,7 @@ def test_the_last_allow_or_deny_comes_first_and_keeps_the_default(lab: Lab) -> N
         guest.ctl(command, [plan.ORIGIN]).ok()
         assert reaches(plan.ORIGIN) == (command == "allow") and reaches(plan.OTHER)
     assert guest.ctl("show", ["--policy"]).json()["overrides"] == [f"allow@{plan.ORIGIN}"]
+    assert lab.syslog.wait(event="flow", verdict="deny")["origin"] == "policyctl allow or deny"
 
 
 def test_show_spells_out_which_wildcards_include_the_apex(lab: Lab) -> None:
