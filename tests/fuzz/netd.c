@@ -8,6 +8,7 @@
  *	F FROM TO ID OFFSET MORE BYTES		a fragment of one
  *	T FLAGS SEQ ACK WINDOW REPEAT BYTES	a segment, numbered from the last that netd sent
  *	o FROM TO PORT				a new TCP flow of the guest's, for "T"
+ *	S INHERITED SPLIT BYTES			a stream socket carries these, in two writes
  *	n PROTOCOL				a peer of a published port
  *	H WRITTEN				tlsd steps out of the last flow that went to it
  *
@@ -211,6 +212,41 @@ static void hand_over(struct reader rest)
 	stage_send(stage_channel(ROLE__POLICYD), &handover.base, "s");
 }
 
+/* Returns the VMM's end. */
+static int attach(int type, bool inherited)
+{
+	Attach message = ATTACH__INIT;
+	int ends[2];
+
+	EXPECT(socketpair(AF_UNIX, type | SOCK_NONBLOCK, 0, ends) == 0);
+	message.framing = type == SOCK_STREAM ? ATTACH__FRAMING__STREAM : ATTACH__FRAMING__DATAGRAM;
+	message.inherited = inherited;
+	ipc_send_fds(stage_channel(ROLE__MONITOR), &message.base, &ends[1], 1);
+	close(ends[1]);
+	return ends[0];
+}
+
+static void attach_vmm(void)
+{
+	fd_close(&vmm);
+	vmm = attach(SOCK_DGRAM, false);
+}
+
+static void send_stream(struct reader rest)
+{
+	int stream = attach(SOCK_STREAM, fuzz_pick(&rest, 2));
+	size_t split = fuzz_pick(&rest, 256);
+	struct reader first = reader_take(&rest, MIN(split, rest.len));
+
+	send(stream, first.data, first.len, MSG_NOSIGNAL);
+	stage_settle();
+	send(stream, rest.data, rest.len, MSG_NOSIGNAL);
+	stage_settle();
+	close(stream);
+	stage_settle();
+	attach_vmm();
+}
+
 static void step(uint8_t letter, struct reader rest)
 {
 	static const uint16_t types[] = { ETHERTYPE_ARP, ETHERTYPE_IP, ETHERTYPE_IPV6, 0 };
@@ -228,6 +264,8 @@ static void step(uint8_t letter, struct reader rest)
 		send_segments(rest);
 	} else if (letter == 'o') {
 		open_flow(rest);
+	} else if (letter == 'S') {
+		send_stream(rest);
 	} else if (letter == 'n') {
 		announce_peer(rest);
 	} else if (letter == 'H') {
@@ -253,15 +291,8 @@ static void hear(struct ipc_message *message)
 static void begin(void)
 {
 	NetdConfig config = NETD_CONFIG__INIT;
-	Attach attach = ATTACH__INIT;
-	int ends[2];
 
-	EXPECT(socketpair(AF_UNIX, SOCK_DGRAM | SOCK_NONBLOCK, 0, ends) == 0);
-	fd_close(&vmm);
-	vmm = ends[0];
-	attach.framing = ATTACH__FRAMING__DATAGRAM;
-	ipc_send_fds(stage_channel(ROLE__MONITOR), &attach.base, &ends[1], 1);
-	close(ends[1]);
+	attach_vmm();
 	config.interface = sample_interface();
 	config.max_flows = 3;
 	ipc_send(stage_channel(ROLE__POLICYD), &config.base);
