@@ -9,3 +9,14 @@ dist_man_MANS += \
 	man/postern.7 \
 	man/posternd.8 \
 	man/posternd.json.5
+
+dist_doc_DATA = \
+	docs/architecture.md \
+	docs/attaching.md \
+	docs/migrating.md \
+	docs/performance.md \
+	docs/performance.svg \
+	docs/policy.schema.json \
+	docs/run.md \
+	docs/secrets.md \
+	docs/security.md

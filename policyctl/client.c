@@ -165,9 +165,9 @@ struct client *client_open_service(const char *name)
 	int fd = connect_trusted(path);
 
 	if (fd == -ENOENT || fd == -ECONNREFUSED)
-		die("posternd is not running (%s); start it with /etc/init.d/postern start, or use "
+		die("posternd is not running (%s); start it with %s/init.d/postern start, or use "
 		    "policyctl run, which needs no service",
-		    path);
+		    path, SYSCONFDIR);
 	if (fd == -EACCES)
 		die("%s: permission denied; only root and members of posternd's socket_group may "
 		    "add sandboxes",

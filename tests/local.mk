@@ -1,4 +1,4 @@
-EXTRA_DIST += dev .ci tests docs
+EXTRA_DIST += dev .ci tests
 
 # Naming a folder also takes in what was built there.
 dist-hook:

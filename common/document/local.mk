@@ -31,8 +31,6 @@ tests_bench_decisions_SOURCES = tests/bench/decisions.c
 tests_bench_decisions_LDADD = $(document_libs)
 
 dist_man_MANS += man/postern-policy.5
-policydocdir = $(docdir)
-dist_policydoc_DATA = docs/migrating.md docs/policy.schema.json
 examplesdir = $(docdir)/examples
 dist_examples_DATA = \
 	examples/README.md \

@@ -19,6 +19,7 @@ ENTER = f"""
 """
 SERVICE = f"""
     printf -- '--stream /run/vm.sock\\n--net public\\n' >$etc/postern/sandboxes.d/vm.conf
+    policyctl add early --stream /run/early.sock 2>&1 | grep -F " $etc/init.d/postern start"
     $etc/init.d/postern start
     echo "--misspelt" >$etc/postern/sandboxes.d/vm.conf  # Only the running one can be restarted.
     [ $etc != /etc ] || dpkg --install /tmp/postern_*.deb

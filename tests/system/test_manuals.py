@@ -77,6 +77,11 @@ def test_each_reference_leads_to_an_installed_page() -> None:
         assert {reference.replace(" ", ".") for reference in references} <= pages
 
 
+def test_each_page_of_the_docs_is_installed() -> None:
+    installed = {path.name for path in (plan.PREFIX / "share/doc/postern").iterdir()}
+    assert installed == {path.name for path in (plan.SOURCE / "docs").iterdir()} | {"examples"}
+
+
 def test_each_limit_has_the_value_that_the_source_gives_it() -> None:
     def value(expression: str) -> int:
         factors, _, shift = expression.strip("()").partition("<<")
