@@ -8,7 +8,7 @@ AM_CPPFLAGS = -include config.h -I$(srcdir) -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=
 HARDENING_CFLAGS = -fPIE -fno-plt -fstack-protector-strong -fstack-clash-protection $(CFI_CFLAGS) \
 	-fno-strict-aliasing -ffunction-sections -fdata-sections
 AM_CFLAGS = -std=gnu11 -Wall -Wextra -Wshadow -Wformat=2 -Wvla -Wmissing-prototypes \
-	-Wstrict-prototypes $(WERROR) $(HARDENING_CFLAGS)
+	-Wstrict-prototypes $(WERROR) $(HARDENING_CFLAGS) $(TUNING_CFLAGS)
 AM_LDFLAGS = -pie -Wl,-z,relro,-z,now,-z,noexecstack,--as-needed,--gc-sections
 ARFLAGS = cr
 AM_DISTCHECK_CONFIGURE_FLAGS = --enable-werror

@@ -85,5 +85,12 @@ AS_CASE([$($CC -dumpmachine)],
 	[aarch64-*], [CFI_CFLAGS=-mbranch-protection=standard])
 AC_SUBST([CFI_CFLAGS])
 
+dnl GCC clears small structures with "rep stos", which is slower to start than memset is to finish.
+AC_COMPILE_IFELSE([AC_LANG_SOURCE([[
+#if !defined(__x86_64__) || defined(__clang__)
+#error
+#endif
+]])], [AC_SUBST([TUNING_CFLAGS], [-mstringop-strategy=libcall])])
+
 AC_CONFIG_FILES([Makefile])
 AC_OUTPUT
