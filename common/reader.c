@@ -1,3 +1,3 @@
 #include "common/reader.h"
 
-const uint8_t reader_failure[1];
+const uint8_t reader_failure[2];

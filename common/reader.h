@@ -15,8 +15,11 @@ struct reader {
 	size_t len;
 };
 
-/* Where a failed reader points. It has no length, so all that is taken from it has failed too. */
-extern const uint8_t reader_failure[1];
+/*
+ * A failed reader has no length, so all that is taken from it has failed too. It points at the
+ * second of these, since a pointer to the first may also be the end of some other array.
+ */
+extern const uint8_t reader_failure[2];
 
 static inline struct reader reader_of(const void *data, size_t len)
 {
@@ -30,12 +33,12 @@ static inline struct reader reader_of_text(const char *text)
 
 static inline void reader_fail(struct reader *r)
 {
-	*r = reader_of(reader_failure, 0);
+	*r = reader_of(reader_failure + 1, 0);
 }
 
 static inline bool reader_failed(struct reader r)
 {
-	return r.data == reader_failure;
+	return r.data == reader_failure + 1;
 }
 
 /* Everything was there, and nothing is left. */
