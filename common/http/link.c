@@ -76,9 +76,8 @@ static uint32_t credit_due(const struct link_stream *s)
 
 static bool same_place(const struct http_route *a, const struct http_route *b)
 {
-	return a->to.port == b->to.port && addr_equal(&a->to.addr, &b->to.addr) &&
-	       a->tls == b->tls && a->sni == b->sni && a->h2c == b->h2c && a->pinned == b->pinned &&
-	       hostname_equal(&a->name, &b->name);
+	return endpoint_equal(&a->to, &b->to) && a->tls == b->tls && a->sni == b->sni &&
+	       a->h2c == b->h2c && a->pinned == b->pinned && hostname_equal(&a->name, &b->name);
 }
 
 /* Sends what is waiting, with `payload` for the body. The end goes too if that is `all` of it. */

@@ -1,5 +1,6 @@
 #include "tests/unit/unit.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 
@@ -32,6 +33,18 @@ START_TEST(names_are_normalised_or_refused)
 
 	ck_assert_msg(err == (names[_i].name ? 0 : -EINVAL), "%s", names[_i].claim);
 	ck_assert_str_eq(name.text, names[_i].name ? names[_i].name : "");
+}
+END_TEST
+
+START_TEST(a_name_takes_letters_digits_and_three_marks_only)
+{
+	for (int c = 0; c <= UINT8_MAX; c++) {
+		struct hostname name;
+		int err = hostname_parse(reader_of((uint8_t[]){ 'a', c, 'z' }, 3), &name);
+
+		ck_assert_msg(!err == (isalnum(c) || c == '-' || c == '_' || c == '.'), "%d", c);
+		ck_assert_int_eq(err ? name.len : name.text[1], err ? 0 : tolower(c));
+	}
 }
 END_TEST
 
@@ -154,6 +167,7 @@ END_TEST
 
 void unit_add_tests(TCase *tests)
 {
+	tcase_add_test(tests, a_name_takes_letters_digits_and_three_marks_only);
 	tcase_add_loop_test(tests, names_are_normalised_or_refused, 0, COUNT(names));
 	tcase_add_loop_test(tests, endpoints_are_parsed_or_refused, 0, COUNT(endpoints));
 	tcase_add_test(tests, a_prefix_ends_at_its_last_bit);
