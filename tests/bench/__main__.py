@@ -57,15 +57,24 @@ def revive(saved: Any) -> Figure:
     return Figure(**saved | {"target": Target(**saved["target"]), "series": series})
 
 
+def how_measured(saved: Any) -> str:
+    """The commonest conditions, and then the rows that had others."""
+    rows: dict[str, list[str]] = {}
+    for name, row in saved.items():
+        rows.setdefault(row["conditions"], []).append(f"`{name}`")
+    usual, *others = sorted(rows, key=lambda way: -len(rows[way]))
+    return "\n".join([f"Measured on {usual}.",
+                      *(f"{', '.join(rows[way])}: on {way}." for way in others)])
+
+
 def write_page() -> None:
     saved = {name: kept()[name] for name in ROWS if name in kept()}
     if not saved:
         sys.exit("no figures yet; run ./dev bench first")
     figures = [revive(figure) for row in saved.values() for figure in row["figures"]]
-    ways = "; ".join(sorted({row["conditions"] for row in saved.values()}))
     absent = ", ".join(f"`{name}`" for name in ROWS if name not in saved)
     method = PAGE.read_text().partition("\n## Figures\n")[0]
-    PAGE.write_text(f"{method}\n## Figures\n\nMeasured on {ways}."
+    PAGE.write_text(f"{method}\n## Figures\n\n{how_measured(saved)}"
                     f"{f' Not measured: {absent}.' if absent else ''}\n\n"
                     f"![Ratios to the best peer](performance.svg)\n\n{report.markdown(figures)}")
     PAGE.with_suffix(".svg").write_text(report.chart(figures))
