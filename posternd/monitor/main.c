@@ -204,8 +204,19 @@ static void prepare_process(void)
 	if (prctl(PR_SET_DUMPABLE, 0) || chdir("/") || getrlimit(RLIMIT_NOFILE, &files))
 		die("cannot start: %m");
 	files.rlim_cur = files.rlim_max;
-	if (setrlimit(RLIMIT_NOFILE, &files) || (geteuid() == 0 && setgroups(0, NULL)))
+	if (setrlimit(RLIMIT_NOFILE, &files))
 		die("cannot start: %m");
+}
+
+/* After adoption, so that a failure leaves no socket to be listed as a dead sandbox. */
+static void drop_groups(const struct monitor *monitor)
+{
+	if (geteuid() != 0 || setgroups(0, NULL) == 0)
+		return;
+	say("cannot give up root's groups: %m; in a user namespace with a single user, map it to "
+	    "an ordinary one, as unshare --map-current-user does");
+	unlink(monitor->adopt->socket_path);
+	exit(1);
 }
 
 int main(int argc, char **argv)
@@ -229,6 +240,7 @@ int main(int argc, char **argv)
 		resume(&monitor, argv[1]);
 	else
 		await_adoption(&monitor);
+	drop_groups(&monitor);
 	if (monitor.fds[KEPT_PARENT] >= 0)
 		event_base_once(monitor.base, monitor.fds[KEPT_PARENT], EV_READ, on_parent_gone,
 				&monitor, NULL);

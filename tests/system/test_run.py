@@ -235,6 +235,15 @@ def test_restricted_user_namespaces_get_a_clear_message(lab: Lab) -> None:
     assert result.status == 1 and "user.max_user_namespaces" in result.err
 
 
+def test_a_root_in_name_only_is_told_what_works_and_leaves_no_sandbox(lab: Lab) -> None:
+    result = lab.host.run("unshare --map-root-user policyctl run -- echo ran", user="alice")
+    assert (result.status, result.out) == (1, "")
+    assert "--map-current-user" in result.err
+    assert lab.policyctl("list --json", user="alice").json() == []
+    result = lab.host.run("unshare --map-current-user policyctl run -- echo ran", user="alice")
+    assert result.ok() == "ran\n"
+
+
 def test_a_closed_tun_device_gets_a_clear_message(lab: Lab) -> None:
     result = lab.host.run(["unshare", "-m", "sh", "-c", "mount -t tmpfs none /dev/net && "
                            "mknod -m 600 /dev/net/tun c 10 200 && exec setpriv --reuid alice "
