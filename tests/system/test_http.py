@@ -434,12 +434,13 @@ def peak_memory(guest: Guest) -> int:
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.unsanitized
 def test_memory_does_not_follow_the_size_of_a_body(lab: Lab, way: str) -> None:
+    """An origin may be 8 MiB ahead. A queue spans twice its content, and is copied to grow."""
     guest = decrypting_guest(lab, way)
-    content = os.urandom(1 << 20) * 64
+    content = os.urandom(1 << 20) * 128
     url = "https://www.example.com/upload/large"
     guest.run(["curl", "-fsS", "https://www.example.com/"]).ok()
     before = peak_memory(guest)
     guest.run(["curl", "-fsS", "--http1.1", "-T", lab.file(content), url]).ok()
     digest = guest.run(f"curl -fsS {url} | md5sum").ok()
     assert digest.split()[0] == hashlib.md5(content).hexdigest()
-    assert peak_memory(guest) - before < 16 << 20
+    assert peak_memory(guest) - before < 32 << 20
